@@ -1,0 +1,1 @@
+//! Throwaway clusters for the tests, the demo and the benchmarks.
