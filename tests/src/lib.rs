@@ -1,1 +1,33 @@
 //! Throwaway clusters for the tests, the demo and the benchmarks.
+//!
+//! Nothing is built here. The server is the one that the `PG_CONFIG` environment variable names
+//! (or `pg_config` on the path), with the extension already installed.
+//!
+//! ```no_run
+//! use stampede_tests::{Call, Cluster, Status};
+//!
+//! let cluster = Cluster::builder().setting("pg_stampede.max_memory", "4MB").start();
+//! let call = Call::new("answer", "SELECT 42 AS answer");
+//! cluster.connect().expect(&call, Status::Miss);
+//! cluster.connect().expect(&call, Status::Hit);
+//! ```
+//!
+//! Helpers panic when a step fails; those named `try_*` return the server's error.
+
+mod call;
+mod cluster;
+mod installation;
+mod pending;
+mod postmaster;
+mod probe;
+mod session;
+mod template;
+mod wait;
+
+pub use call::{Answer, Call, Status, quote};
+pub use cluster::{Cluster, ClusterBuilder, DATABASE, SUPERUSER};
+pub use installation::{Installation, stdout_of};
+pub use pending::Pending;
+pub use probe::{ClosedGate, Probe};
+pub use session::{Failure, Session};
+pub use wait::{PATIENCE, wait_for, wait_until};
