@@ -1,0 +1,190 @@
+# shellcheck shell=bash
+# Set-up that the scripts share. Sourcing it moves to the root of the checkout.
+#
+# The extension goes into a private copy of each server, never into the system's:
+#
+#   $STAMPEDE_CACHE/pg15/server/   the copy
+#   $STAMPEDE_CACHE/pg15/pgrx/     its PGRX_HOME
+#   $STAMPEDE_CACHE/tools/         cargo-pgrx, unless the right version is on PATH
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+readonly supported_majors=(15 16 17 18)
+readonly build_packages=(build-essential clang libclang-dev libssl-dev pkg-config)
+
+# PostgreSQL refuses to run as root, so root's servers run as postgres, which must be able to read them.
+umask 022
+cache=$(realpath -ms "${STAMPEDE_CACHE:-/var/tmp/pg_stampede-$EUID}")
+if [[ -n ${CARGO_TARGET_DIR:-} ]]; then
+    CARGO_TARGET_DIR=$(realpath -m "$CARGO_TARGET_DIR")
+fi
+script=$(realpath "$0")
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+step() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+# Prints the comment that opens the running script.
+usage() { sed -En '1d; /^#/!q; s/^# ?//p' "$script"; }
+
+check_major() {
+    [[ " ${supported_majors[*]} " == *" $1 "* ]] ||
+        die "\"$1\" is neither an option nor a supported major (${supported_majors[*]}); see --help"
+}
+
+apt_get() {
+    local sudo=()
+    command -v apt-get >/dev/null || die "these scripts need Debian or a system derived from it"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "sudo is missing; as root, run: apt-get $*"
+        sudo=(sudo)
+    fi
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+need_packages() {
+    local package missing=()
+    for package; do
+        if [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+            missing+=("$package")
+        fi
+    done
+    if ((${#missing[@]})); then
+        step "Installing ${missing[*]}"
+        apt_get update
+        apt_get install -y --no-install-recommends "${missing[@]}"
+    fi
+}
+
+# need_component <rustup component> <the cargo command that it provides>
+need_component() {
+    cargo "$2" --version &>/dev/null || rustup component add "$1" || die "install Rust's $1"
+}
+
+need_toolchain() {
+    command -v cargo >/dev/null || die "cargo is not on PATH; install Rust first"
+    mkdir -p "$cache"
+    # Programs run from this folder, and anyone can create it under /var/tmp.
+    [[ $(stat -c %u "$cache") == "$EUID" ]] || die "$cache is not yours; set STAMPEDE_CACHE to a folder that is"
+
+    need_packages "${build_packages[@]}"
+    need_component rustfmt fmt # pgrx formats the bindings that it generates
+
+    local version
+    version=$(sed -n '/^name = "pgrx"$/{n; s/^version = "\(.*\)"$/\1/p}' Cargo.lock)
+    PATH=$cache/tools/bin:$PATH
+    if [[ $(cargo-pgrx pgrx --version 2>/dev/null) != "cargo-pgrx $version" ]]; then
+        step "Building cargo-pgrx $version (a few minutes, once)"
+        cargo install --locked --root "$cache/tools" --version "$version" cargo-pgrx
+        hash -r
+    fi
+}
+
+# Prints the supported major that Debian provides here, installed or not. Prints nothing if there is none.
+debian_major() {
+    local major
+    for major in "${supported_majors[@]}"; do
+        if [[ -x /usr/lib/postgresql/$major/bin/postgres ]]; then
+            echo "$major"
+            return
+        fi
+    done
+    [[ -n $(apt-cache pkgnames postgresql-server-dev-) ]] || apt_get update
+    for major in "${supported_majors[@]}"; do
+        if [[ -n $(apt-cache pkgnames "postgresql-server-dev-$major") ]]; then
+            echo "$major"
+            return
+        fi
+    done
+}
+
+default_major() {
+    local major
+    major=$(debian_major)
+    echo "${major:-${supported_majors[0]}}"
+}
+
+# PostgreSQL finds its files relative to its programs, so a copy with the same layout stands alone.
+copy_debian_server() {
+    local major=$1 server=$2 version
+    need_packages "postgresql-$major" "postgresql-server-dev-$major"
+    version=$("/usr/lib/postgresql/$major/bin/pg_config" --version)
+    [[ -f $server/.ready && $(<"$server/.ready") == "$version" ]] && return
+
+    step "Copying $version to $server"
+    rm -rf "$server"
+    mkdir -p "$server"
+    cp -RL --parents /usr/{lib,share,include}/postgresql/"$major" "$server"
+    echo "$version" >"$server/.ready"
+}
+
+create_conda_server() {
+    local major=$1 server=$2
+    [[ -f $server/.ready && -d $server/conda-meta ]] && return
+    command -v micromamba >/dev/null ||
+        die "PostgreSQL $major comes from conda-forge: install micromamba and put it on PATH"
+
+    step "Installing PostgreSQL $major from conda-forge in $server"
+    rm -rf "$server"
+    micromamba create -qy -p "$server" --override-channels -c conda-forge "postgresql=$major" >&2
+    # These builds can ask for a header that glibc has since merged into locale.h.
+    echo '#include <locale.h>' >"$server/include/server/xlocale.h"
+    touch "$server/.ready"
+}
+
+# Sets up the private server of a major, and points PG_CONFIG and pgrx at it.
+use_server() {
+    local major=$1 server=$cache/pg$1/server debian
+    debian=$(debian_major)
+    if [[ $major == "$debian" ]]; then
+        copy_debian_server "$major" "$server"
+        export PG_CONFIG=$server/usr/lib/postgresql/$major/bin/pg_config
+    else
+        create_conda_server "$major" "$server"
+        export PG_CONFIG=$server/bin/pg_config
+    fi
+
+    if ((EUID == 0)); then
+        need_packages postgresql-common sudo # the postgres user, and pgrx's way to become it
+        sudo -u postgres test -x "$PG_CONFIG" ||
+            die "the postgres user cannot read $cache; set STAMPEDE_CACHE to a folder that it can"
+    fi
+
+    # pgrx regenerates its bindings whenever this file is touched: hence one for each major, left alone.
+    export PGRX_HOME=$cache/pg$major/pgrx
+    unset PGRX_PG_CONFIG_PATH
+    local config=$'[configs]\n'"pg$major = \"$PG_CONFIG\""
+    if [[ ! -f $PGRX_HOME/config.toml || $(<"$PGRX_HOME/config.toml") != "$config" ]]; then
+        mkdir -p "$PGRX_HOME"
+        echo "$config" >"$PGRX_HOME/config.toml"
+    fi
+}
+
+# install_extension <dev | release>: installs in the server that use_server chose.
+install_extension() {
+    step "Building pg_stampede for $("$PG_CONFIG" --version)"
+    cargo-pgrx pgrx install --pg-config "$PG_CONFIG" --profile "$1" >&2
+}
+
+# Sets $scratch to a folder for clusters. However the script ends, they are stopped and it is removed.
+make_scratch() {
+    scratch=$(mktemp -d -t stampede.XXXXXX)
+    trap remove_scratch EXIT
+    if ((EUID == 0)); then chown postgres: "$scratch"; fi
+}
+
+remove_scratch() {
+    local pid_file as_owner=()
+    if ((EUID == 0)); then as_owner=(sudo -u postgres); fi
+    trap '' INT TERM
+    cd /
+    while read -r pid_file; do
+        "${as_owner[@]}" "${PG_CONFIG%/*}/pg_ctl" stop -s -m immediate -D "${pid_file%/*}" 2>/dev/null || true
+    done < <(find "$scratch" -name postmaster.pid 2>/dev/null)
+    rm -rf "$scratch"
+}
