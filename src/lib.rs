@@ -1,6 +1,32 @@
 //! A PostgreSQL query cache in shared memory that cannot stampede.
+//!
+//! Imports go one way: (`api`, `worker`) -> `engine` -> (`policy`, `query`, `store`) -> `pg`.
 
-pgrx::pg_module_magic!(name, version);
+mod api;
+mod config;
+mod engine;
+mod fault;
+mod pg;
+mod policy;
+mod query;
+mod store;
+mod worker;
+
+use pgrx::prelude::*;
+
+pg_module_magic!(name, version);
+
+extension_sql_file!("../sql/duration.sql", name = "duration", bootstrap);
+extension_sql_file!("../sql/tables.sql", name = "tables");
+extension_sql_file!("../sql/functions.sql", name = "functions", requires = ["tables"]);
+extension_sql_file!("../sql/views.sql", name = "views", requires = ["functions"]);
+extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["views"]);
+
+#[pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    config::register();
+    query::install_hook();
+}
 
 /// `cargo pgrx test` looks for this module at the crate's root.
 #[cfg(test)]

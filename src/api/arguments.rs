@@ -1,0 +1,34 @@
+//! The arguments that all calls with a query share.
+
+use crate::engine::{self, Request};
+use crate::fault::Fault;
+use crate::pg::fmgr::Arguments;
+use crate::policy::options::OPTIONS;
+use crate::query::Params;
+
+const KEY: usize = 0;
+const QUERY: usize = 1;
+const TTL: usize = 2;
+const PARAMS: usize = 3;
+const TAGS: usize = 4;
+const SCOPE: usize = 5;
+/// The options after `ttl` follow, and then a function's own arguments.
+pub const SHARED_COUNT: usize = SCOPE + OPTIONS.len();
+
+#[inline]
+pub fn required<T>(name: &'static str, value: Option<T>) -> T {
+    value.unwrap_or_else(|| Fault::Null(name).raise())
+}
+
+#[inline]
+pub fn request(arguments: Arguments<'_>) -> Request<'_> {
+    Request {
+        key: required("key", arguments.text(KEY)),
+        query: required("query", arguments.text(QUERY)),
+        // SAFETY: the call's own expression gives the type.
+        params: unsafe { Params::from_argument(arguments.type_of(PARAMS), arguments.datum(PARAMS)) },
+        tags: arguments.texts(TAGS).map(|tag| required("tag", tag)).collect(),
+        scope: arguments.text(SCOPE),
+        choices: engine::choices_from(|index| arguments.datum(if index == 0 { TTL } else { SCOPE + index })),
+    }
+}

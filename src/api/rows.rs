@@ -1,0 +1,67 @@
+//! Reading as typed rows.
+
+use super::arguments::request;
+use crate::engine::{self, Answer};
+use crate::fault::{Fault, Text};
+use crate::pg::datum::Value;
+use crate::pg::fmgr::{Arguments, export};
+use crate::pg::tuple::Column;
+use crate::pg::{catalog, sys};
+use crate::store::Form;
+
+export!(cache_rows, cache_rows_as);
+
+fn cache_rows(arguments: Arguments) -> Value {
+    let expected = arguments.expected_columns();
+    let Answer::Rows(mut rows) = engine::read(&request(arguments), Form::Rows) else {
+        unreachable!("rows were asked for")
+    };
+    if let Some(expected) = &expected {
+        check_fit(&rows.columns, &expected.iter().flatten().collect::<Vec<_>>());
+    }
+    let mut result = arguments.result_set(&rows.columns);
+    match expected.filter(|columns| columns.contains(&None)) {
+        None => rows.for_each(|row| result.rows.push(row)),
+        Some(with_dropped) => {
+            rows.for_each(|row| {
+                let mut values = row.values();
+                let spread = with_dropped
+                    .iter()
+                    .map(|column| column.as_ref().and_then(|_| values.next()).unwrap_or(Value::NULL));
+                result.push_with(|| spread.collect());
+            });
+        }
+    }
+    Value::NULL
+}
+
+fn cache_rows_as(arguments: Arguments) -> Value {
+    let type_id = arguments.type_of(0);
+    // The executor would take the rows without checking the domain's constraints.
+    // SAFETY: a catalog lookup.
+    if catalog::data_type(type_id).is_some_and(|row| row.typtype as u8 == sys::TYPTYPE_DOMAIN)
+        && unsafe { sys::type_is_rowtype(type_id) }
+    {
+        Fault::RowDomain(Text(Column { name: Default::default(), type_id, typmod: -1 }.type_name())).raise();
+    }
+    cache_rows(arguments.skip(1))
+}
+
+fn check_fit(returned: &[Column], expected: &[&Column]) {
+    if returned.len() != expected.len() {
+        Fault::ColumnCount { expected: expected.len(), returned: returned.len() }.raise();
+    }
+    if let Some(((returned, expected), position)) =
+        returned.iter().zip(expected).zip(1..).find(|((own, wanted), _)| !own.fits(wanted))
+    {
+        // The one column of a scalar type has no name of its own.
+        let name = if expected.name.is_empty() { &returned.name } else { &expected.name }.to_bytes().into();
+        Fault::ColumnType {
+            name,
+            position,
+            expected: Text(expected.type_name()),
+            returned: Text(returned.type_name()),
+        }
+        .raise();
+    }
+}

@@ -1,0 +1,33 @@
+//! The one read path for every caller: look up, decide, coalesce, compute, publish.
+
+mod answer;
+mod call;
+mod caller;
+mod coalesce;
+mod failure;
+mod job;
+mod lead;
+mod log;
+mod lookup;
+mod nesting;
+mod pending;
+mod read;
+mod refresh;
+mod report;
+mod request;
+mod rules;
+mod session;
+mod survey;
+mod wait;
+
+pub use answer::Answer;
+pub use failure::complain;
+pub use job::Job;
+pub use log::{clear, invalidate};
+pub use read::{peek, read};
+pub use refresh::{refresh, refresh_after, refresh_in_background};
+pub use report::last_call;
+pub use request::{Request, check_handle};
+pub use rules::choices_from;
+pub use session::Session;
+pub use survey::entries;

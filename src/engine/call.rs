@@ -1,0 +1,184 @@
+//! A request as it stands at one moment: its options, its query's analysis and its entry's name.
+
+use std::rc::Rc;
+
+use super::report::{self, LastCall, Reason, Status};
+use super::request::Request;
+use super::session::{Cache, Session};
+use super::{nesting, pending};
+use crate::config;
+use crate::fault::Fault;
+use crate::pg::{Error, catalog, datum, lock, sys, xact};
+use crate::policy::options::Options;
+use crate::query::{self, Analysis, Footprint, Params, Traits};
+use crate::store::{Label, Name, Store};
+
+/// A longer name is replaced by its cryptographic hash.
+const NAME_BYTES: usize = 2048;
+/// The views show this much of a query.
+const SHOWN_QUERY_BYTES: usize = 4096;
+/// An entry keeps earlier callers' tags while it has no more than this many.
+const SHARED_TAG_LIMIT: usize = 64;
+
+/// The first byte of a name.
+const RESULT: u8 = b'r';
+const SETBACK: u8 = b's';
+
+pub struct Call<'a> {
+    pub request: &'a Request<'a>,
+    pub began_at: i64,
+    pub options: Options,
+    pub analysis: Rc<Analysis>,
+    /// As the types that the query takes.
+    pub params: Params,
+    pub cache: Option<Cache>,
+    is_enabled_by_rule: bool,
+}
+
+/// Where a call's result belongs.
+pub struct Target {
+    pub cache: Cache,
+    pub name: Name,
+    pub fingerprint: u64,
+}
+
+impl Target {
+    /// Beside the result, and so never in its way, lies what went wrong with the last computation.
+    pub fn setback_name(&self) -> Name {
+        setback_name(self.cache.store, &self.name.bytes)
+    }
+}
+
+pub fn setback_name(store: &Store, result_name: &[u8]) -> Name {
+    let mut name = Name { hash: 0, bytes: result_name.into() };
+    name.bytes[0] = SETBACK;
+    seal(store, &mut name);
+    name
+}
+
+/// Completes a name after its bytes have changed.
+#[inline]
+pub fn seal(store: &Store, name: &mut Name) {
+    if name.bytes.len() > NAME_BYTES {
+        let digest = blake3::hash(&name.bytes);
+        name.bytes.truncate(1);
+        name.bytes.extend_from_slice(digest.as_bytes());
+    }
+    name.hash = store.hash(&name.bytes);
+}
+
+impl<'a> Call<'a> {
+    /// Raises for bad options. Returns the errors that preparing the query gives.
+    #[inline]
+    pub fn new(request: &'a Request<'a>, began_at: i64, may_wait: bool) -> Result<Self, Error> {
+        let session = Session::current();
+        let rule = session.rules.find(request.key);
+        let options = match rule {
+            Some(rule) => request.choices.or(&rule.choices).resolve(),
+            None => request.choices.resolve(),
+        };
+        let is_enabled_by_rule = rule.is_none_or(|rule| rule.enabled);
+        let options = options.or((!is_enabled_by_rule).then(Options::default));
+        let options = nesting::constrain(options.unwrap_or_else(|| Fault::NoTtl(request.key.into()).raise()));
+        if options.invalidate_on_write {
+            Fault::NotPreloaded("invalidate_on_write").raise();
+        }
+        let analysis = query::analyze(request.query, &request.params, may_wait)?;
+        if nesting::is_nested() {
+            query::pass_outward(&analysis.footprint);
+        }
+        let params = request.params.convert(&analysis.param_types);
+        Ok(Self { request, began_at, options, analysis, params, cache: session.cache(), is_enabled_by_rule })
+    }
+
+    /// Or why the call must not use the cache.
+    #[inline]
+    pub fn target(&self) -> Result<Target, Reason> {
+        let footprint = &self.analysis.footprint;
+        match () {
+            () if !config::enabled() => return Err(Reason::Disabled),
+            () if !self.is_enabled_by_rule => return Err(Reason::DisabledByRule),
+            () if self.options.ttl_us == 0 => return Err(Reason::ZeroTtl),
+            () if xact::has_fixed_snapshot() => return Err(Reason::Isolation),
+            () if xact::user().1 & sys::SECURITY_NOFORCE_RLS as i32 != 0 => return Err(Reason::ForeignKeyCheck),
+            () => check_shareable(footprint, self.own_labels())?,
+        }
+        let fingerprint = self.analysis.fingerprint().ok_or(Reason::OwnSchemaChange)?;
+        let cache = self.cache.ok_or(Reason::NoRoom)?;
+
+        let mut name = Name::default();
+        name.bytes.push(RESULT);
+        name.bytes.extend_from_slice(&self.analysis.digest);
+        query::append_field(&mut name.bytes, Some(self.request.key));
+        query::append_field(&mut name.bytes, self.request.scope);
+        self.params.0.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
+        query::append_settings(&mut name.bytes, &footprint.settings, footprint.traits, self.is_scoped());
+        seal(cache.store, &mut name);
+        Ok(Target { cache, name, fingerprint })
+    }
+
+    #[inline]
+    pub fn is_scoped(&self) -> bool {
+        self.request.scope.is_some()
+    }
+
+    /// The key first.
+    #[inline]
+    pub fn own_labels(&self) -> impl Iterator<Item = Label<'a>> + Clone {
+        [Label::Key(self.request.key)].into_iter().chain(self.request.tags.iter().map(|tag| Label::Tag(tag)))
+    }
+
+    /// The labels that a computation starts with. It keeps the tags of the entry that it replaces,
+    /// so that callers who tag differently do not keep replacing one another's.
+    pub fn labels<'b>(&'b self, replaced: impl Iterator<Item = Label<'b>>) -> Vec<u8> {
+        let mut labels: Vec<Label> = Vec::new();
+        let own_count = self.own_labels().count();
+        let inherited =
+            replaced.filter(|label| matches!(label, Label::Tag(_))).take(SHARED_TAG_LIMIT.saturating_sub(own_count));
+        for label in self.own_labels().map(|label| -> Label<'b> { label }).chain(inherited) {
+            if !labels.contains(&label) {
+                labels.push(label);
+            }
+        }
+        let relations = self.analysis.footprint.relations.iter().map(|id| Label::Relation(*id));
+        let mut encoded = Vec::new();
+        labels.into_iter().chain(relations).for_each(|label| label.append_to(&mut encoded));
+        encoded
+    }
+
+    pub fn shown_query(&self) -> &'a [u8] {
+        datum::clip(self.request.query, SHOWN_QUERY_BYTES)
+    }
+
+    /// Notes how the call ended, with a result whose age counts from `as_of`.
+    #[inline]
+    pub fn report(&self, status: Status, reason: Option<Reason>, as_of: i64) {
+        if let Some(cache) = self.cache {
+            cache.database.count(status.counter(), 1);
+        }
+        report::record(Some(LastCall { status, reason, age_us: (self.began_at - as_of).max(0) }));
+    }
+}
+
+/// Whether a result with this footprint and these labels can pass between this transaction and others.
+#[inline]
+pub fn check_shareable<'a>(footprint: &Footprint, labels: impl Iterator<Item = Label<'a>>) -> Result<(), Reason> {
+    let traits = footprint.traits;
+    // A write to a foreign table assigns no transaction id here.
+    let may_have_written = xact::has_id() || traits.contains(Traits::TRANSACTION_SNAPSHOT);
+    let relations = || footprint.relations.iter().copied();
+    match () {
+        () if traits.contains(Traits::TEMPORARY) => Err(Reason::Temporary),
+        () if traits.contains(Traits::CONNECTION) => Err(Reason::Connection),
+        () if traits.contains(Traits::LOOKUP) => Err(Reason::Lookup),
+        () if !may_have_written => Ok(()),
+        () if relations().any(lock::may_have_written) => Err(Reason::OwnWrite),
+        () if pending::selects(labels.chain(relations().map(Label::Relation))) => Err(Reason::OwnInvalidation),
+        () => Ok(()),
+    }
+}
+
+/// Whether this transaction could have something that others must not see or cannot share.
+pub fn may_be_personal() -> bool {
+    xact::has_id() || catalog::temporary_schema() != crate::pg::Oid::INVALID
+}

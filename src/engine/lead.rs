@@ -1,0 +1,220 @@
+//! Computing a result for the store, and publishing what came of it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::answer::Forms;
+use super::call::{self, Call, Target};
+use super::failure;
+use super::lookup::{self, Extras, Found};
+use super::nesting::{self, Inherited};
+use super::report::Reason;
+use crate::config;
+use crate::pg::{Error, clock, process, random, watch, xact};
+use crate::policy::freshness::Timing;
+use crate::policy::refresh;
+use crate::query::{self, Observation, Run, Traits};
+use crate::store::{Counter, Draft, Ending, Facts, Flight, Form, Kind, Label, Labels, Name};
+
+pub struct Computed {
+    pub forms: Forms,
+    pub as_of: i64,
+    /// Why the result was not stored.
+    pub unkept: Option<Reason>,
+}
+
+/// A query that failed.
+pub struct Failed {
+    pub error: Error,
+    pub may_be_denial: bool,
+}
+
+/// A computation that has ended.
+struct Landing<'a> {
+    call: &'a Call<'a>,
+    target: &'a Target,
+    flight: Flight,
+    timing: Timing,
+    labels: Vec<u8>,
+    observation: Option<Observation>,
+    lag_us: i64,
+}
+
+/// Runs the query for a flight that has started with `labels`, and ends the flight.
+/// The entry gets `form`, and those forms that the `previous` one had.
+pub fn lead(
+    call: &Call,
+    target: &Target,
+    flight: Flight,
+    labels: Vec<u8>,
+    form: Form,
+    previous: Option<&Found>,
+) -> Result<Computed, Failed> {
+    target.cache.database.count(Counter::Computations, 1);
+    let began_at = clock::now_us();
+    let compute = || query::run(&call.analysis, &call.params, config::max_entry_bytes());
+    let (Run { rows, observation }, inherited) = nesting::enter(Some(&target.name), call.options, began_at, compute);
+    let mut landing = Landing::new(call, target, flight, began_at, labels, observation, &inherited);
+    if let Some(observation) = &landing.observation {
+        query::pass_outward(&observation.footprint);
+    }
+    nesting::pass_outward(landing.timing.as_of, inherited.current_at, Labels::new(&landing.labels).iter());
+    match rows {
+        Ok(rows) => {
+            let mut forms = Forms::new(rows);
+            let is_wanted = |other: &Form| {
+                *other == form
+                    || previous.is_some_and(|old| old.flaw.is_none() && old.entry.header.stored_forms[*other as usize])
+            };
+            let unkept = landing.keep_result(&mut forms, Form::ALL.map(|form| is_wanted(&form))).err();
+            Ok(Computed { forms, as_of: landing.timing.as_of, unkept })
+        }
+        Err(error) => {
+            landing.keep_error(&error);
+            Err(Failed { may_be_denial: failure::may_be_denial(&error, landing.traits()), error })
+        }
+    }
+}
+
+impl<'a> Landing<'a> {
+    fn new(
+        call: &'a Call,
+        target: &'a Target,
+        flight: Flight,
+        began_at: i64,
+        mut labels: Vec<u8>,
+        observation: Option<Observation>,
+        inherited: &Inherited,
+    ) -> Self {
+        let known = &call.analysis.footprint.relations;
+        let observed = observation.iter().flat_map(|observation| &observation.footprint.relations);
+        observed
+            .filter(|id| known.binary_search_by_key(&id.to_u32(), |known| known.to_u32()).is_err())
+            .for_each(|id| Label::Relation(*id).append_to(&mut labels));
+        labels.extend(inherited.labels.iter().flatten());
+        let timing = Timing {
+            began_at,
+            as_of: inherited.as_of,
+            delta_us: clock::now_us() - began_at,
+            jitter_draw: random::draw(),
+            ..Timing::default()
+        };
+        let mut this =
+            Self { call, target, flight, timing, labels, observation, lag_us: began_at - inherited.current_at };
+        if this.traits().contains(Traits::TRANSACTION_SNAPSHOT) {
+            // What it read may be as old as the transaction.
+            let snapshot_at = xact::started_at_us();
+            this.timing.as_of = this.timing.as_of.min(snapshot_at);
+            this.timing.is_void =
+                xact::has_run_statements() && target.cache.database.last_invalidation_at.load(Relaxed) > snapshot_at;
+        }
+        this
+    }
+
+    fn traits(&self) -> Traits {
+        self.call.analysis.footprint.traits
+            | self.observation.as_ref().map_or(Traits::empty(), |seen| seen.footprint.traits)
+    }
+
+    /// Whether others may have what this computation gave. If not, tells the waiters what to do.
+    fn check_shareable(&mut self) -> Result<(), Reason> {
+        watch::receive();
+        if !self.call.analysis.is_unchanged(self.target.fingerprint) {
+            return Err(Reason::SchemaChanged);
+        }
+        let Some(observation) = &self.observation else { return Ok(()) };
+        let verdict = call::check_shareable(&observation.footprint, Labels::new(&self.labels).iter())
+            .and(if observation.is_uncommitted { Err(Reason::OwnSchemaChange) } else { Ok(()) });
+        match verdict {
+            Ok(()) => {}
+            Err(Reason::Connection | Reason::Lookup) => self.mark_unkeepable(),
+            Err(_) => self.flight.ending = Ending::Personal,
+        }
+        verdict
+    }
+
+    fn keep_result(&mut self, forms: &mut Forms, wanted: [bool; 3]) -> Result<(), Reason> {
+        self.check_shareable()?;
+        if forms.rows.columns != self.call.analysis.columns {
+            return Err(Reason::SchemaChanged);
+        }
+        let limit = config::max_entry_bytes();
+        let Some((_, count)) = forms.rows.packed().filter(|(bytes, _)| bytes.len() <= limit) else {
+            self.mark_unkeepable();
+            return Err(Reason::TooLarge);
+        };
+        // Made before the waiters wake, or each would make its own.
+        Form::ALL.into_iter().filter(|form| wanted[*form as usize]).for_each(|form| forms.make(form));
+        let mut room = limit;
+        let bodies = Form::ALL.map(|form| {
+            let body = Some(forms.bytes(form))
+                .filter(|body| (wanted[form as usize] || form == Form::Rows) && body.len() <= room);
+            room -= body.map_or(0, <[u8]>::len);
+            body.unwrap_or_default()
+        });
+        self.timing.is_empty = count == 0;
+        if !self.publish(&self.target.name, Kind::Rows, count, bodies) {
+            self.mark_unkeepable();
+            return Err(Reason::NoRoom);
+        }
+        self.target.cache.store.remove(&self.target.setback_name());
+        self.flight.ending = Ending::Stored;
+        Ok(())
+    }
+
+    fn keep_error(&mut self, error: &Error) {
+        // A client's cancellation says nothing about the query. A worker's is its time limit.
+        if error.is_cancellation() && !process::is_worker() {
+            return;
+        }
+        self.back_off();
+        if self.check_shareable().is_err() {
+            return;
+        }
+        let is_kept = self.publish(&self.target.setback_name(), Kind::Failure, 0, [&failure::encode(error), &[], &[]]);
+        if failure::is_shareable(error) {
+            self.flight.ending = if is_kept { Ending::Stored } else { Ending::Unkept };
+        }
+    }
+
+    fn mark_unkeepable(&mut self) {
+        self.back_off();
+        self.observation = None;
+        self.publish(&self.target.setback_name(), Kind::Unkeepable, 0, [&[]; 3]);
+        self.flight.ending = Ending::Unkept;
+    }
+
+    fn back_off(&self) {
+        let pause_us =
+            |failures| refresh::backoff_us(failures, self.call.options.ttl_us, self.timing.delta_us, random::draw());
+        self.target.cache.store.back_off(&self.target.name, clock::now_us(), pause_us);
+    }
+
+    fn publish(&self, name: &Name, kind: Kind, rows: u32, bodies: [&[u8]; 3]) -> bool {
+        let (call, observation) = (self.call, self.observation.as_ref());
+        let footprints = [&call.analysis.footprint].into_iter().chain(observation.map(|seen| &seen.footprint));
+        let extras = Extras {
+            varies_on: &query::describe_settings(footprints, call.is_scoped()).join(&0),
+            observation: &observation.map(Observation::encode).unwrap_or_default(),
+            settings: &observation.map(|seen| lookup::observed_settings(call, seen)).unwrap_or_default(),
+            lag_us: self.lag_us,
+        };
+        let facts = Facts {
+            timing: self.timing,
+            fingerprint: self.target.fingerprint,
+            expires_at: self.timing.expires_at(&call.options),
+            database: process::database(),
+            role: xact::user().0,
+            rows,
+            kind,
+        };
+        let draft = Draft {
+            facts,
+            useful_until: self.timing.useful_until(&call.options),
+            labels: Labels::new(&self.labels),
+            extras: &extras.encode(),
+            query: if kind == Kind::Rows { call.shown_query() } else { &[] },
+            bodies,
+        };
+        self.target.cache.store.publish(&self.flight, name, &draft)
+    }
+}

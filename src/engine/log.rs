@@ -1,0 +1,178 @@
+//! Invalidation as a write.
+//!
+//! An invalidation is a row in `cache_log`, announced by a relcache message. PostgreSQL makes both
+//! follow the transaction, through savepoints and two-phase commit and on to standbys. Whoever
+//! next uses the cache applies the rows of the transactions that have ended since the last time.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::session::{Cache, Session};
+use super::{nesting, pending};
+use crate::fault::Fault;
+use crate::pg::datum::{self, Value};
+use crate::pg::lock::Advisory;
+use crate::pg::memory::Scratch;
+use crate::pg::table::{Condition, Row, Sight, Table};
+use crate::pg::xact::{self, Horizon};
+use crate::pg::{Oid, catalog, clock, process, random, watch};
+use crate::store::{Invalidation, Label, Labels};
+
+/// Pruning leaves this many rows, for a standby on which nobody has used the cache for a while.
+const KEPT_ROWS: usize = 2000;
+const APPENDS_PER_PRUNE: u32 = 500;
+const PRUNING_LOCK: u64 = 0;
+
+pub struct Log {
+    pub table: Oid,
+    pub index: Oid,
+    /// A relation that nobody opens, so that announcing it costs other backends next to nothing.
+    pub bell: Oid,
+}
+
+/// A row of the log.
+struct Record {
+    xid: u64,
+    selector: Vec<u8>,
+    /// For a soft invalidation, its timestamp.
+    soft_at: Option<i64>,
+    /// For the row that a pruning leaves: rows of earlier transactions are gone.
+    pruned_below: Option<u64>,
+}
+
+impl Record {
+    fn read(row: Row) -> Self {
+        let values = row.values();
+        let word = |column: usize| values[column].0.map(|value| value.value() as u64);
+        Self {
+            xid: word(0).unwrap_or_default(),
+            // SAFETY: the column is a bytea.
+            selector: values[1].0.map(|bytes| unsafe { datum::contents(bytes) }).unwrap_or_default().to_vec(),
+            soft_at: word(2).map(|at| at as i64),
+            pruned_below: word(3),
+        }
+    }
+
+    fn write(&self, table: &Table) {
+        let pruned_below = self.pruned_below.map(|xid| xid as i64);
+        table.insert(&[
+            (self.xid as i64).into(),
+            Value::bytes(&self.selector),
+            self.soft_at.into(),
+            pruned_below.into(),
+        ]);
+    }
+
+    fn invalidation(&self, applied: &Horizon) -> Option<Invalidation<'_>> {
+        match self.pruned_below {
+            // Rows that were never applied here may be among those gone.
+            Some(bound) => (bound > applied.oldest_running()).then_some(Invalidation::EVERYTHING),
+            None => Some(Invalidation {
+                selector: Labels::new(&self.selector).iter().next().unwrap_or(Label::Any),
+                soft_at: self.soft_at.map(clock::from_timestamp),
+            }),
+        }
+    }
+}
+
+impl Log {
+    /// Applies to shared memory every invalidation that has committed.
+    #[cold]
+    pub fn drain(&self, Cache { store, database }: Cache) {
+        let mut scratch = Scratch::new();
+        loop {
+            let (version, applied) = database.cursor(self.table);
+            let now = Horizon::now();
+            let records =
+                applied.as_ref().map(|applied| scratch.run(|| self.ended_between(applied, &now))).unwrap_or_default();
+            let found: Vec<Invalidation> = match &applied {
+                Some(applied) => records.iter().filter_map(|record| record.invalidation(applied)).collect(),
+                // Whatever is stored for this database is from before the extension was created.
+                None => vec![Invalidation::EVERYTHING],
+            };
+            if applied.is_some() {
+                if records.is_empty() {
+                    return;
+                }
+                database.last_invalidation_at.store(clock::now_us(), Relaxed);
+            }
+            if store.advance(database, version, self.table, &now, &found) {
+                return;
+            }
+        }
+    }
+
+    fn ended_between(&self, earlier: &Horizon, now: &Horizon) -> Vec<Record> {
+        let table = Table::read(self.table);
+        let stragglers = earlier.running.iter().filter(|xid| now.has_ended(**xid)).map(|xid| *xid..xid + 1);
+        let mut records = Vec::new();
+        for xids in stragglers.chain(std::iter::once(earlier.next..now.next)).filter(|xids| !xids.is_empty()) {
+            table.scan(self.index, &Condition::within(1, xids), Sight::Latest, |row| records.push(Record::read(row)));
+        }
+        records.retain(|record| now.has_ended(record.xid));
+        records
+    }
+
+    fn append(&self, selectors: &[Label], is_soft: bool) {
+        xact::require_writable(c"cache_invalidate()");
+        let (subtransaction, xid) = xact::assign_ids();
+        let table = Table::write(self.table);
+        for label in selectors {
+            let mut selector = Vec::new();
+            label.append_to(&mut selector);
+            Record { xid, selector, soft_at: is_soft.then(clock::timestamp), pruned_below: None }.write(&table);
+        }
+        if pending::add(subtransaction, xid, selectors) {
+            watch::announce(self.bell);
+        }
+        if random::draw::<u32>().is_multiple_of(APPENDS_PER_PRUNE) {
+            self.prune(&table, xid);
+        }
+    }
+
+    /// One transaction prunes at a time, and none waits for its turn.
+    fn prune(&self, table: &Table, xid: u64) {
+        let Some(lock) = Advisory::try_take(PRUNING_LOCK) else { return };
+        lock.keep_until_transaction_ends();
+        let ended_before = |bound| Condition::within(1, 0..bound);
+        let mut xids = Vec::new();
+        table.scan(self.index, &ended_before(Horizon::now().oldest_running()), Sight::Latest, |row| {
+            xids.extend(row.values()[0].0.map(|xid| xid.value() as u64));
+        });
+        let Some(bound) = xids.iter().rev().nth(KEPT_ROWS).map(|xid| xid + 1) else { return };
+        table.scan(self.index, &ended_before(bound), Sight::Latest, |row| row.delete());
+        Record { xid, selector: Vec::new(), soft_at: None, pruned_below: Some(bound) }.write(table);
+    }
+}
+
+pub fn invalidate(selector: Label, is_soft: bool) {
+    nesting::refuse_inside_computation(b"cache_invalidate()");
+    let session = Session::current();
+    let mut selectors = vec![selector];
+    let mut done = 0;
+    // A write through a parent may have reached any of its children.
+    while let Some(&Label::Relation(parent)) = selectors.get(done) {
+        selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
+        done += 1;
+    }
+    // Draining here too means that a primary's cache never falls behind the pruning.
+    let cache = session.cache();
+    if !xact::in_recovery() {
+        return session.log.append(&selectors, is_soft);
+    }
+    let soft_at = is_soft.then(clock::now_us);
+    let invalidations: Vec<_> = selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect();
+    apply_here(cache, &invalidations);
+}
+
+/// Empties this database's cache on this server, at once.
+pub fn clear() {
+    nesting::refuse_inside_computation(b"cache_clear()");
+    apply_here(Session::current().cache(), &[Invalidation::EVERYTHING]);
+}
+
+fn apply_here(cache: Option<Cache>, invalidations: &[Invalidation]) {
+    // Other backends may have entries even though this one cannot reach them.
+    let Some(Cache { store, database }) = cache else { Fault::Unreachable.raise() };
+    database.last_invalidation_at.store(clock::now_us(), Relaxed);
+    store.invalidate(Some(process::database()), invalidations);
+}

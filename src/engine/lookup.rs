@@ -1,0 +1,147 @@
+//! Finding a call's entry, and deciding whether it is valid for this caller.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::call::{self, Call, Target};
+use super::report::Reason;
+use super::{nesting, pending};
+use crate::pg::xact;
+use crate::policy::freshness::Freshness;
+use crate::query::{self, Observation, Traits};
+use crate::store::{Entry, Form, Label, Name};
+
+/// What an entry carries beyond its facts. Most carry nothing.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Extras<'a> {
+    /// The names of the settings that it varies on, for the views.
+    pub varies_on: &'a [u8],
+    /// An encoded [`Observation`], if the query has opaque functions.
+    pub observation: &'a [u8],
+    /// The values that the observed settings had.
+    pub settings: &'a [u8],
+    /// How long before the computation began its oldest nested result was up to date.
+    pub lag_us: i64,
+}
+
+impl<'a> Extras<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        if *self == Self::default() { Vec::new() } else { postcard::to_stdvec(self).expect("plain data") }
+    }
+
+    pub fn decode(encoded: &'a [u8]) -> Self {
+        postcard::from_bytes(encoded).unwrap_or_default()
+    }
+}
+
+pub struct Found {
+    pub entry: Entry,
+    pub observation: Option<Rc<Observation>>,
+    /// Why it must not be served, whatever its age.
+    pub flaw: Option<Reason>,
+}
+
+enum Verdict {
+    Found(Found),
+    /// Its functions read settings for which this caller has these other values.
+    OtherSettings(SmallVec<[u8; 64]>),
+}
+
+/// The values, here and now, of the settings that opaque functions were seen to read.
+pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8; 64]> {
+    let mut values = SmallVec::new();
+    let footprint = &observation.footprint;
+    query::append_settings(&mut values, &footprint.settings, footprint.traits - Traits::OPAQUE, call.is_scoped());
+    values
+}
+
+/// An error says why the call must not use the cache.
+///
+/// Which settings an opaque function reads is known only from an entry. Where the caller's differ
+/// from that entry's, its values extend the target's name, and the search goes on from there.
+#[inline]
+pub fn find(call: &Call, target: &mut Target, form: Form) -> Result<Option<Found>, Reason> {
+    loop {
+        let Some(entry) = target.cache.store.read(&target.name, form, call.began_at) else { return Ok(None) };
+        match examine(call, target, entry)? {
+            Verdict::Found(found) => return Ok(Some(found)),
+            Verdict::OtherSettings(values) => {
+                query::append_field(&mut target.name.bytes, Some(&values));
+                call::seal(target.cache.store, &mut target.name);
+            }
+        }
+    }
+}
+
+/// The entry under `name`, if it has no flaw for this caller.
+pub fn find_flawless(call: &Call, target: &Target, name: &Name) -> Option<Found> {
+    match examine(call, target, target.cache.store.read(name, Form::Rows, call.began_at)?) {
+        Ok(Verdict::Found(found)) => Some(found).filter(|found| found.flaw.is_none()),
+        _ => None,
+    }
+}
+
+#[inline]
+fn examine(call: &Call, target: &Target, entry: Entry) -> Result<Verdict, Reason> {
+    let flawed = |entry, flaw| Ok(Verdict::Found(Found { entry, observation: None, flaw: Some(flaw) }));
+    if entry.facts().fingerprint != target.fingerprint {
+        return flawed(entry, Reason::SchemaChanged);
+    }
+    let mut observation = None;
+    if call.analysis.footprint.traits.contains(Traits::OPAQUE) {
+        let extras = Extras::decode(entry.extras());
+        if !extras.observation.is_empty() {
+            let Some(verified) = Observation::verify(extras.observation) else {
+                return flawed(entry, Reason::SchemaChanged);
+            };
+            let settings = observed_settings(call, &verified);
+            if *settings != *extras.settings {
+                return Ok(Verdict::OtherSettings(settings));
+            }
+            call::check_shareable(&verified.footprint, entry.labels().iter())?;
+            observation = Some(verified);
+        }
+    }
+    // An invalidation of a tag that the entry lacks would have passed it by.
+    let has_tag = |tag: &&[u8]| entry.labels().iter().any(|label| label == Label::Tag(tag));
+    if !call.request.tags.iter().all(has_tag) && entry.facts().timing.began_at <= call.began_at {
+        return flawed(entry, Reason::MissingTag);
+    }
+    if xact::has_id() && pending::selects(entry.labels().iter()) {
+        return Err(Reason::OwnInvalidation);
+    }
+    Ok(Verdict::Found(Found { entry, observation, flaw: None }))
+}
+
+impl Found {
+    #[inline]
+    pub fn freshness(&self, call: &Call) -> Freshness {
+        match self.flaw {
+            Some(_) => Freshness::Void,
+            None => self.entry.facts().timing.judge(&call.options, call.began_at),
+        }
+    }
+
+    /// Tells the computation that made this call, if one did, what it is given.
+    #[inline]
+    pub fn pass_outward(&self) {
+        if nesting::is_nested() {
+            self.observation.iter().for_each(|observation| query::pass_outward(&observation.footprint));
+            nesting::pass_outward(self.entry.facts().timing.as_of, self.current_at(), self.entry.labels().iter());
+        }
+    }
+
+    /// The last moment at which the result was known to be up to date.
+    pub fn current_at(&self) -> i64 {
+        self.entry.facts().timing.began_at - Extras::decode(self.entry.extras()).lag_us
+    }
+}
+
+/// Why a call that found this has to compute.
+pub fn miss_reason(found: Option<&Found>) -> Reason {
+    let Some(found) = found else { return Reason::Absent };
+    let timing = found.entry.facts().timing;
+    found.flaw.unwrap_or(if timing.is_void || timing.expired_at != 0 { Reason::Invalidated } else { Reason::Expired })
+}

@@ -1,0 +1,65 @@
+//! Computing on request: for `cache_refresh`, and in background workers.
+
+use super::call::Call;
+use super::coalesce::{Miss, Step};
+use super::read::{fail, locate};
+use super::report::{self, LastCall, Reason, Status};
+use super::request::Request;
+use super::{job, nesting};
+use crate::pg::clock;
+use crate::store::Form;
+
+fn finish(status: Status, reason: Reason) -> bool {
+    report::record(Some(LastCall { status, reason: Some(reason), age_us: 0 }));
+    status != Status::Bypass
+}
+
+/// Stores a result that is computed from now on. False if it cannot be stored.
+pub fn refresh(request: &Request) -> bool {
+    refresh_after(request, clock::now_us()).is_some()
+}
+
+/// Makes sure of a result whose computation began after `moment`, and says whether this call
+/// computed it. `None` if it cannot be stored.
+pub fn refresh_after(request: &Request, moment: i64) -> Option<bool> {
+    nesting::refuse_inside_computation(b"cache_refresh()");
+    request.check();
+    let (began_at, mut miss) = (clock::now_us(), Miss::default());
+    let (status, reason) = loop {
+        let call = Call::new(request, began_at, true).unwrap_or_else(|error| fail(error));
+        let (target, found) = match locate(&call, Form::Rows) {
+            Ok(located) => located,
+            Err(reason) => break (Status::Bypass, reason),
+        };
+        let timing = found.as_ref().filter(|found| found.flaw.is_none()).map(|found| found.entry.facts().timing);
+        if timing.is_some_and(|timing| timing.began_at > moment && !timing.is_void && timing.expired_at == 0) {
+            break (Status::Coalesced, Reason::Refreshed);
+        }
+        match miss.step(&call, &target, Form::Rows, found.as_ref()) {
+            Step::LookAgain => {}
+            Step::Computed(computed) => {
+                break computed.unkept.map_or((Status::Miss, Reason::Refreshed), |reason| (Status::Bypass, reason));
+            }
+            Step::Uncached(reason) => break (Status::Bypass, reason),
+            Step::TimedOut(fault) => fail(fault.into_error()),
+            Step::Failed(failed) | Step::SharedFailure(failed) => fail(failed.error),
+        }
+    };
+    finish(status, reason).then_some(status == Status::Miss)
+}
+
+/// Leaves the computation to one that is under way or to a worker, or else does it here.
+pub fn refresh_in_background(request: &Request) -> bool {
+    nesting::refuse_inside_computation(b"cache_refresh()");
+    request.check();
+    let call = Call::new(request, clock::now_us(), true).unwrap_or_else(|error| fail(error));
+    match locate(&call, Form::Rows) {
+        Err(reason) => finish(Status::Bypass, reason),
+        Ok((target, _))
+            if target.cache.store.is_in_flight(&target.name) || job::post(&call, &target, call.began_at, false) =>
+        {
+            finish(Status::Miss, Reason::InBackground)
+        }
+        Ok(_) => refresh(request),
+    }
+}

@@ -1,0 +1,28 @@
+//! Wrappers for PostgreSQL's C interface. Nothing here knows about the cache.
+
+pub mod catalog;
+pub mod clock;
+pub mod compat;
+pub mod datum;
+pub mod dsa;
+pub mod error;
+pub mod ffi;
+pub mod fmgr;
+pub mod guc;
+pub mod latch;
+pub mod local;
+pub mod lock;
+pub mod lwlock;
+pub mod memory;
+pub mod node;
+pub mod process;
+pub mod random;
+pub mod table;
+pub mod tuple;
+pub mod watch;
+pub mod xact;
+
+pub use error::Error;
+pub use local::Local;
+pub use memory::Buffer;
+pub use pgrx::pg_sys::{self as sys, Datum, Oid};

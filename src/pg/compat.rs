@@ -1,0 +1,215 @@
+//! Everything that differs between PostgreSQL 15, 16, 17 and 18.
+
+use std::ffi::{CStr, c_int};
+use std::{ptr, slice};
+
+use super::ffi::guarded;
+use super::sys;
+
+mod raw {
+    use super::{c_int, guarded, sys};
+
+    guarded! {
+        #[cfg(not(feature = "pg18"))]
+        fn ExecutorRun(query: *mut sys::QueryDesc, direction: c_int, count: u64, once: bool);
+        #[cfg(feature = "pg18")]
+        fn ExecutorRun(query: *mut sys::QueryDesc, direction: c_int, count: u64);
+    }
+}
+
+/// Fetches `count` rows, or all of them for zero.
+///
+/// # Safety
+/// `query` has been started.
+pub unsafe fn run_executor(query: *mut sys::QueryDesc, count: u64) {
+    let forward = sys::ScanDirection::ForwardScanDirection;
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        raw::ExecutorRun(query, forward, count, count == 0);
+        #[cfg(feature = "pg18")]
+        raw::ExecutorRun(query, forward, count);
+    }
+}
+
+pub fn create_area(tranche: c_int) -> *mut sys::dsa_area {
+    // SAFETY: the sizes are those of the `dsa_create` macro.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return sys::dsa_create(tranche);
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        return sys::dsa_create_ext(tranche, 1 << 20, 1 << 40);
+    }
+}
+
+pub fn holds_lock(tag: &sys::LOCKTAG, mode: u32) -> bool {
+    // SAFETY: a valid tag and mode.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return sys::LockHeldByMe(tag, mode as c_int);
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        return sys::LockHeldByMe(tag, mode as c_int, false);
+    }
+}
+
+/// Takes a lock without waiting. A full lock table counts as not available.
+pub fn try_lock(tag: &sys::LOCKTAG, mode: u32, for_session: bool) -> Option<*mut sys::LOCALLOCK> {
+    let mut local = ptr::null_mut();
+    // SAFETY: a valid tag and mode.
+    let result = unsafe {
+        sys::LockAcquireExtended(
+            tag,
+            mode as c_int,
+            for_session,
+            true,
+            false,
+            &mut local,
+            #[cfg(feature = "pg18")]
+            false,
+        )
+    };
+    (result != sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then_some(local)
+}
+
+/// Calls `visit` for every setting, undeclared custom ones included.
+pub fn for_each_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
+    // SAFETY: the array holds `count` pointers, and `visit` defines no setting.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let (all, count) = (sys::get_guc_variables(), sys::GetNumConfigOptions());
+        #[cfg(not(feature = "pg15"))]
+        let (all, count) = {
+            let mut count = 0;
+            (sys::get_guc_variables(&mut count), count)
+        };
+        slice::from_raw_parts(all, count as usize).iter().for_each(|setting| visit(*setting));
+        #[cfg(not(feature = "pg15"))]
+        sys::pfree(all.cast());
+    }
+}
+
+/// Calls `visit` for every setting that has been set, in no particular order.
+#[cfg(feature = "pg15")]
+pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
+    for_each_setting(|setting| {
+        // SAFETY: a live setting.
+        if unsafe { (*setting).source } != sys::GucSource::PGC_S_DEFAULT {
+            visit(setting);
+        }
+    });
+}
+
+/// Calls `visit` for every setting that has been set, in no particular order.
+///
+/// From 16 on, listing all settings sorts them, which costs a hundred hits. The changed ones form
+/// a ring, whose head is the one link that belongs to no setting.
+#[cfg(not(feature = "pg15"))]
+pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
+    static HEAD: once_cell::sync::OnceCell<usize> = once_cell::sync::OnceCell::new();
+    // SAFETY: each link but the head lies in a live setting, and `visit` changes none.
+    unsafe {
+        let head = *HEAD.get_or_init(|| {
+            let mut links = Vec::new();
+            for_each_setting(|setting| {
+                if (*setting).source != sys::GucSource::PGC_S_DEFAULT {
+                    links.push(&raw mut (*setting).nondef_link);
+                }
+            });
+            let head = links.iter().map(|link| (**link).next).find(|next| !links.contains(next));
+            head.expect("data_directory is always set") as usize
+        }) as *mut sys::dlist_node;
+        let mut link = (*head).next;
+        while link != head {
+            visit(link.byte_sub(std::mem::offset_of!(sys::config_generic, nondef_link)).cast());
+            link = (*link).next;
+        }
+    }
+}
+
+/// # Safety
+/// `descriptor` has a column `index`.
+pub unsafe fn attribute(descriptor: sys::TupleDesc, index: usize) -> *mut sys::FormData_pg_attribute {
+    // SAFETY: the caller's promise; from 18 on, the full attributes follow the compact ones.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        let first = (&raw mut (*descriptor).attrs).cast::<sys::FormData_pg_attribute>();
+        #[cfg(feature = "pg18")]
+        let first = (&raw mut (*descriptor).compact_attrs)
+            .cast::<sys::CompactAttribute>()
+            .add((*descriptor).natts as usize)
+            .cast::<sys::FormData_pg_attribute>();
+        first.add(index)
+    }
+}
+
+/// # Safety
+/// `descriptor` is not shared, and has a column `index`.
+pub unsafe fn drop_attribute(descriptor: sys::TupleDesc, index: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*attribute(descriptor, index)).attisdropped = true;
+        #[cfg(feature = "pg18")]
+        sys::populate_compact_attribute(descriptor, index as c_int);
+    }
+}
+
+/// # Safety
+/// The arrays match `descriptor`.
+pub unsafe fn form_minimal_tuple(
+    descriptor: sys::TupleDesc,
+    values: *mut sys::Datum,
+    nulls: *mut bool,
+) -> sys::MinimalTuple {
+    // SAFETY: the caller's promise.
+    unsafe {
+        sys::heap_form_minimal_tuple(
+            descriptor,
+            values,
+            nulls,
+            #[cfg(feature = "pg18")]
+            0,
+        )
+    }
+}
+
+/// The wait event to report; before 17 all extensions share one.
+pub fn wait_event(name: &CStr) -> u32 {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return {
+        let _ = name;
+        sys::PG_WAIT_EXTENSION
+    };
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    // SAFETY: a valid C string; a name that is registered already gives the same event.
+    return unsafe { sys::WaitEventExtensionNew(name.as_ptr()) };
+}
+
+/// Whether nodes of this kind convert text to any type as they run, as `JSON_VALUE` does.
+pub fn is_sql_json(tag: sys::NodeTag) -> bool {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return {
+        let _ = tag;
+        false
+    };
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    return tag == sys::NodeTag::T_JsonExpr;
+}
+
+/// The column of `pg_auth_members` that holds the granted role.
+pub const GRANTED_ROLE_COLUMN: i16 = if cfg!(feature = "pg15") { 1 } else { 2 };
+
+/// `USER_TIMEOUT` in `TimeoutId`, which pgrx does not bind.
+pub const FIRST_USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
+
+pub type SignalHandler = unsafe extern "C-unwind" fn(c_int);
+
+/// # Safety
+/// `handler` is safe to run in a signal.
+pub unsafe fn set_signal_handler(signal: c_int, handler: SignalHandler) {
+    unsafe extern "C-unwind" {
+        #[cfg_attr(feature = "pg18", link_name = "pqsignal_be")]
+        fn pqsignal(signal: c_int, handler: SignalHandler);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { pqsignal(signal, handler) }
+}

@@ -1,0 +1,202 @@
+//! Reading and making SQL values. Text is bytes in the server's encoding, which need not be UTF-8.
+
+use std::ffi::{CStr, CString};
+use std::{ptr, slice};
+
+use super::{Buffer, Datum, Oid, ffi, memory, sys};
+
+pub const VARLENA_HEADER_BYTES: usize = 4;
+
+/// A variable-length value that is in memory and not compressed: `value` itself, or a copy.
+///
+/// # Safety
+/// `value` is a varlena.
+#[inline]
+pub unsafe fn flatten(value: Datum) -> Datum {
+    let varlena = value.cast_mut_ptr::<sys::varlena>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let is_flat = !pgrx::varatt_is_1b_e(varlena) && !pgrx::varatt_is_4b_c(varlena);
+        if is_flat { value } else { sys::pg_detoast_datum_packed(varlena).into() }
+    }
+}
+
+/// # Safety
+/// `value` is a varlena that stays valid for `'a`, as does the current memory context.
+#[inline]
+pub unsafe fn contents<'a>(value: Datum) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe { pgrx::varlena_to_byte_slice(flatten(value).cast_mut_ptr()) }
+}
+
+/// A variable-length value with these contents.
+pub fn varlena(contents: &[u8]) -> Buffer {
+    let len = VARLENA_HEADER_BYTES + contents.len();
+    let mut value = Buffer::concat(len, [&[0; VARLENA_HEADER_BYTES], contents]);
+    // SAFETY: the buffer is aligned and starts with room for the header.
+    unsafe { pgrx::set_varsize_4b(value.as_mut_ptr().cast(), len as i32) };
+    value
+}
+
+/// SQL text cannot hold a zero byte, so nothing is lost.
+pub fn c_string(text: &[u8]) -> CString {
+    CString::new(text.split(|byte| *byte == 0).next().unwrap_or_default()).unwrap_or_default()
+}
+
+/// At most `limit` bytes of `text`, cut between characters.
+pub fn clip(text: &[u8], limit: usize) -> &[u8] {
+    if text.len() <= limit {
+        return text;
+    }
+    // SAFETY: the call reads no more than the lengths given.
+    &text[..unsafe { sys::pg_mbcliplen(text.as_ptr().cast(), text.len() as i32, limit as i32) } as usize]
+}
+
+/// Calls a built-in function of one argument.
+///
+/// # Safety
+/// `argument` has the type that the function takes.
+pub unsafe fn call(function: u32, argument: Datum) -> Datum {
+    // SAFETY: the caller's promise.
+    unsafe { sys::OidFunctionCall1Coll(function.into(), Oid::INVALID, argument) }
+}
+
+/// Reads `text` as a value of type `type_id`.
+pub fn parse(type_id: Oid, text: &[u8]) -> Datum {
+    let (mut function, mut io_param) = (Oid::INVALID, Oid::INVALID);
+    let text = c_string(text);
+    // SAFETY: both calls raise for a type that they cannot handle.
+    unsafe {
+        sys::getTypeInputInfo(type_id, &mut function, &mut io_param);
+        ffi::OidInputFunctionCall(function, text.as_ptr(), io_param, -1)
+    }
+}
+
+/// # Safety
+/// `value` is of type `type_id`.
+pub unsafe fn print(type_id: Oid, value: Datum) -> Vec<u8> {
+    let (mut function, mut is_varlena) = (Oid::INVALID, false);
+    // SAFETY: the caller's promise.
+    unsafe {
+        sys::getTypeOutputInfo(type_id, &mut function, &mut is_varlena);
+        CStr::from_ptr(sys::OidOutputFunctionCall(function, value)).to_bytes().to_vec()
+    }
+}
+
+/// How values of a type are stored.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub len: i16,
+    pub by_value: bool,
+    pub align: std::ffi::c_char,
+}
+
+impl Layout {
+    pub fn of(type_id: Oid) -> Self {
+        let mut this = Self::default();
+        // SAFETY: raises for an unknown type.
+        unsafe { sys::get_typlenbyvalalign(type_id, &mut this.len, &mut this.by_value, &mut this.align) };
+        this
+    }
+}
+
+/// The elements of an array of any shape, in storage order.
+///
+/// # Safety
+/// `array` is an array.
+pub unsafe fn elements(array: Datum) -> Vec<Option<Datum>> {
+    let (mut values, mut nulls, mut count) = (ptr::null_mut(), ptr::null_mut(), 0);
+    // SAFETY: the caller's promise; both results have `count` items.
+    unsafe {
+        let array = sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<sys::ArrayType>();
+        let Layout { len, by_value, align } = Layout::of((*array).elemtype);
+        sys::deconstruct_array(
+            array,
+            (*array).elemtype,
+            len.into(),
+            by_value,
+            align,
+            &mut values,
+            &mut nulls,
+            &mut count,
+        );
+        (0..count as usize).map(|i| (!*nulls.add(i)).then(|| *values.add(i))).collect()
+    }
+}
+
+/// An array of the same shape and type, with `change` applied to each element.
+///
+/// # Safety
+/// `array` is an array, and `change` keeps to its element type.
+pub unsafe fn map_array(array: Datum, mut change: impl FnMut(Datum) -> Datum) -> Datum {
+    // SAFETY: the caller's promise; an array's dimensions and lower bounds follow its header.
+    unsafe {
+        let array = sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<sys::ArrayType>();
+        let items = elements(array.into()).into_iter().map(|item| Value(item.map(&mut change)));
+        let shape = slice::from_raw_parts(array.add(1).cast::<i32>(), 2 * (*array).ndim as usize);
+        construct_array((*array).elemtype, items.collect(), shape)
+    }
+}
+
+/// `shape` is the length of each dimension, and then the lower bound of each.
+fn construct_array(element: Oid, items: Vec<Value>, shape: &[i32]) -> Datum {
+    let (mut values, mut nulls): (Vec<_>, Vec<_>) = items.into_iter().map(Value::split).unzip();
+    let Layout { len, by_value, align } = Layout::of(element);
+    let [lengths, bounds] = [0, shape.len() / 2].map(|start| shape[start..].as_ptr().cast_mut());
+    let (values, nulls, dimensions) = (values.as_mut_ptr(), nulls.as_mut_ptr(), shape.len() as i32 / 2);
+    // SAFETY: the callers give as many items as the shape has places, and nothing is written to it.
+    unsafe { sys::construct_md_array(values, nulls, dimensions, lengths, bounds, element, len.into(), by_value, align) }
+        .into()
+}
+
+/// A value on its way to SQL.
+#[derive(Clone, Copy)]
+pub struct Value(pub Option<Datum>);
+
+impl Value {
+    pub const NULL: Self = Self(None);
+
+    /// For `text` and `bytea`.
+    pub fn bytes(bytes: &[u8]) -> Self {
+        Self(Some(varlena(bytes).into_datum()))
+    }
+
+    pub fn interval(duration_us: i64) -> Self {
+        Self(Some(memory::boxed(sys::Interval { time: duration_us, day: 0, month: 0 }).into()))
+    }
+
+    /// Each item must be of type `element`.
+    pub fn array(element: Oid, items: impl IntoIterator<Item = Self>) -> Self {
+        let items: Vec<Self> = items.into_iter().collect();
+        let shape = [items.len() as i32, 1];
+        Self(Some(construct_array(element, items, &shape)))
+    }
+
+    pub fn split(self) -> (Datum, bool) {
+        (self.0.unwrap_or(Datum::null()), self.0.is_none())
+    }
+}
+
+macro_rules! by_value {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for Value {
+            fn from(value: $kind) -> Self {
+                Self(pgrx::IntoDatum::into_datum(value))
+            }
+        }
+    )*};
+}
+by_value!(bool, i32, i64, f64, Oid);
+
+impl From<Buffer> for Value {
+    #[inline]
+    fn from(value: Buffer) -> Self {
+        Self(Some(value.into_datum()))
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::NULL, Into::into)
+    }
+}

@@ -1,0 +1,95 @@
+//! A dynamic shared area that any backend can create or find, with no preloading.
+
+use std::ffi::CStr;
+
+use super::lwlock::LwLock;
+use super::{compat, memory, sys};
+
+/// A place in the area, the same in every process. Zero is null.
+pub type Pointer = sys::dsa_pointer;
+
+/// The most that the area serves from its size classes; more needs contiguous pages.
+pub const LARGEST_CLASS_BYTES: usize = 8192;
+
+/// Of the server's built-in locks, the one that guards add-ins' initialization.
+const ADDIN_SHMEM_INIT_LOCK: usize = 21;
+
+/// The few bytes that an extension may take from the server's fixed shared memory at any time.
+#[repr(C)]
+struct Anchor {
+    tranche: i32,
+    handle: sys::dsa_handle,
+    root: Pointer,
+}
+
+pub struct Area {
+    area: *mut sys::dsa_area,
+    pub tranche: i32,
+}
+
+impl Area {
+    /// Attaches for the life of this process, and returns the root. The first caller creates the
+    /// area and its root. Raises when there is no room; a later call may then succeed.
+    pub fn attach(name: &'static CStr, create_root: impl FnOnce(&Self) -> Pointer) -> (Self, Pointer) {
+        // SAFETY: the anchor is used under its lock only. An area that is not yet pinned goes
+        // with the rollback that follows an error.
+        unsafe {
+            let _lock = (*sys::MainLWLockArray.add(ADDIN_SHMEM_INIT_LOCK).cast::<LwLock<()>>()).exclusive();
+            let mut found = false;
+            let anchor = sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &mut found).cast::<Anchor>();
+            if !found {
+                anchor.write(Anchor { tranche: sys::LWLockNewTrancheId(), handle: 0, root: 0 });
+            }
+            let anchor = &mut *anchor;
+            sys::LWLockRegisterTranche(anchor.tranche, name.as_ptr());
+            let area = memory::in_context(sys::TopMemoryContext, || match anchor.root {
+                0 => compat::create_area(anchor.tranche),
+                _ => sys::dsa_attach(anchor.handle),
+            });
+            let this = Self { area, tranche: anchor.tranche };
+            if anchor.root == 0 {
+                let root = create_root(&this);
+                sys::dsa_pin(area);
+                (anchor.handle, anchor.root) = (sys::dsa_get_handle(area), root);
+            }
+            sys::dsa_pin_mapping(area);
+            (this, anchor.root)
+        }
+    }
+
+    /// `None` at the size limit. Raises when the system has no room, holding locks that only a
+    /// rollback releases.
+    pub fn allocate(&self, size: usize) -> Option<Pointer> {
+        // SAFETY: an attached area.
+        let pointer = unsafe { sys::dsa_allocate_extended(self.area, size, sys::DSA_ALLOC_NO_OOM as i32) };
+        (pointer != 0).then_some(pointer)
+    }
+
+    /// # Safety
+    /// `pointer` came from [`Self::allocate`], and no process can reach it any more.
+    pub unsafe fn free(&self, pointer: Pointer) {
+        // SAFETY: the caller's promise.
+        unsafe { sys::dsa_free(self.area, pointer) }
+    }
+
+    /// Raises if this process cannot map the segment, which can only happen on its first use.
+    ///
+    /// # Safety
+    /// `pointer` lies in a live allocation.
+    #[inline]
+    pub unsafe fn address<T>(&self, pointer: Pointer) -> *mut T {
+        // SAFETY: the caller's promise.
+        unsafe { sys::dsa_get_address(self.area, pointer).cast() }
+    }
+
+    pub fn set_limit(&self, bytes: usize) {
+        // SAFETY: an attached area.
+        unsafe { sys::dsa_set_size_limit(self.area, bytes) }
+    }
+
+    /// Gives up the empty blocks that size classes keep in reserve.
+    pub fn trim(&self) {
+        // SAFETY: an attached area.
+        unsafe { sys::dsa_trim(self.area) }
+    }
+}

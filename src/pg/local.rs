@@ -1,0 +1,21 @@
+//! State private to one backend.
+
+use parking_lot::{Mutex, MutexGuard};
+
+/// A static that an error can unwind through without poisoning it.
+pub struct Local<T>(Mutex<T>);
+
+// SAFETY: a backend has one thread, so a `T` that is not `Send` never reaches another.
+unsafe impl<T> Sync for Local<T> {}
+
+impl<T> Local<T> {
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    /// Never hold the guard across SQL, which may call the cache again.
+    #[inline]
+    pub fn borrow(&self) -> MutexGuard<'_, T> {
+        self.0.try_lock().expect("backend-local state is already in use")
+    }
+}

@@ -1,0 +1,79 @@
+//! Heavyweight locks.
+
+use super::{Oid, compat, datum, process, sys};
+
+/// SQL's advisory functions put 1 or 2 here, so no application can take one of our locks.
+const ADVISORY_CLASS: u16 = 0x5354;
+
+fn tag(kind: sys::LockTagType::Type, fields: (u32, u32, u32, u16)) -> sys::LOCKTAG {
+    let method = match kind {
+        sys::LockTagType::LOCKTAG_ADVISORY => sys::USER_LOCKMETHOD,
+        _ => sys::DEFAULT_LOCKMETHOD,
+    };
+    sys::LOCKTAG {
+        locktag_field1: fields.0,
+        locktag_field2: fields.1,
+        locktag_field3: fields.2,
+        locktag_field4: fields.3,
+        locktag_type: kind as u8,
+        locktag_lockmethodid: method as u8,
+    }
+}
+
+/// An advisory lock in this database, held until it is dropped or the transaction ends.
+pub struct Advisory(sys::LOCKTAG);
+
+impl Advisory {
+    fn tag(id: u64) -> sys::LOCKTAG {
+        let fields = (process::database().to_u32(), (id >> 32) as u32, id as u32, ADVISORY_CLASS);
+        tag(sys::LockTagType::LOCKTAG_ADVISORY, fields)
+    }
+
+    /// Never waits: a place in the lock queue could make another backend a deadlock's victim.
+    pub fn try_take(id: u64) -> Option<Self> {
+        let tag = Self::tag(id);
+        compat::try_lock(&tag, sys::ExclusiveLock, false).map(|_| Self(tag))
+    }
+
+    pub fn is_held_by_another(id: u64) -> bool {
+        let mut holders = 0;
+        // SAFETY: a valid tag and mode.
+        unsafe { sys::GetLockConflicts(&Self::tag(id), sys::ExclusiveLock as i32, &mut holders) };
+        holders > 0
+    }
+
+    pub fn keep_until_transaction_ends(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Advisory {
+    fn drop(&mut self) {
+        // SAFETY: taken under the resource owner that is current again.
+        unsafe { sys::LockRelease(&self.0, sys::ExclusiveLock as i32, false) };
+    }
+}
+
+/// Whether this transaction holds a lock on `relation` that a write or DDL would have taken.
+pub fn may_have_written(relation: Oid) -> bool {
+    let tag = tag(sys::LockTagType::LOCKTAG_RELATION, (process::database().to_u32(), relation.to_u32(), 0, 0));
+    (sys::RowExclusiveLock..=sys::AccessExclusiveLock).any(|mode| compat::holds_lock(&tag, mode))
+}
+
+/// The processes whose locks, held or awaited, keep `pid` waiting.
+pub fn blockers_of(pid: i32) -> Vec<i32> {
+    // SAFETY: the function takes an integer and returns an array of them.
+    unsafe {
+        let pids = datum::call(sys::F_PG_BLOCKING_PIDS, pid.into());
+        datum::elements(pids).into_iter().flatten().map(|pid| pid.value() as i32).collect()
+    }
+}
+
+/// Takes, for the life of the process, a lock that dropping, renaming, moving or cloning this
+/// database must wait for. `None` if one of those is under way.
+pub fn occupy_database() -> Option<*const sys::LOCK> {
+    let fields = (0, sys::DatabaseRelationId.to_u32(), process::database().to_u32(), 0);
+    let local = compat::try_lock(&tag(sys::LockTagType::LOCKTAG_OBJECT, fields), sys::RowExclusiveLock, true)?;
+    // SAFETY: a held lock on an object always has its entry in the shared lock table.
+    Some(unsafe { (*local).lock })
+}

@@ -1,0 +1,138 @@
+//! Memory from PostgreSQL's contexts.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::{ptr, slice};
+
+use super::{Datum, sys};
+
+/// Aligned bytes in the memory context that was current when they were made.
+/// A buffer lives within one call and must not outlive that context.
+pub struct Buffer {
+    start: *mut u8,
+    len: usize,
+}
+
+impl Buffer {
+    /// The parts, one after another.
+    #[inline]
+    pub fn concat<'a>(len: usize, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        // SAFETY: the call returns `len` bytes or raises.
+        let start = unsafe { sys::palloc_extended(len, sys::MCXT_ALLOC_HUGE as i32) }.cast::<u8>();
+        let mut filled = 0;
+        for part in parts {
+            assert!(part.len() <= len - filled);
+            // SAFETY: the part fits, and the allocation is new.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), start.add(filled), part.len()) };
+            filled += part.len();
+        }
+        Self { start, len: filled }
+    }
+
+    #[inline]
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        Self::concat(bytes.len(), [bytes])
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Leaves the bytes to their memory context.
+    #[inline]
+    pub fn into_datum(self) -> Datum {
+        ManuallyDrop::new(self).start.into()
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `len` bytes were written.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: `len` bytes were written, and the buffer owns them.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: allocated by palloc and not handed on.
+        unsafe { sys::pfree(self.start.cast()) }
+    }
+}
+
+/// Moves a C structure into the current memory context.
+pub fn boxed<T>(value: T) -> *mut T {
+    // SAFETY: palloc returns enough bytes, aligned for any of PostgreSQL's structures.
+    unsafe {
+        let place = sys::palloc(size_of::<T>()).cast::<T>();
+        place.write(value);
+        place
+    }
+}
+
+pub fn current_context() -> sys::MemoryContext {
+    // SAFETY: a backend has one thread.
+    unsafe { sys::CurrentMemoryContext }
+}
+
+/// # Safety
+/// `context` outlives the call.
+pub unsafe fn in_context<T>(context: sys::MemoryContext, body: impl FnOnce() -> T) -> T {
+    struct Restore(sys::MemoryContext);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the context was current when the call began.
+            unsafe { sys::CurrentMemoryContext = self.0 }
+        }
+    }
+    // SAFETY: the caller's promise.
+    let _restore = Restore(unsafe { sys::MemoryContextSwitchTo(context) });
+    body()
+}
+
+/// A memory context for garbage.
+pub struct Scratch(sys::MemoryContext);
+
+impl Scratch {
+    pub fn new() -> Self {
+        // SAFETY: the name is static and the sizes are PostgreSQL's defaults.
+        Self(unsafe {
+            sys::AllocSetContextCreateInternal(
+                current_context(),
+                c"pg_stampede scratch".as_ptr(),
+                sys::ALLOCSET_DEFAULT_MINSIZE as usize,
+                sys::ALLOCSET_DEFAULT_INITSIZE as usize,
+                sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
+            )
+        })
+    }
+
+    /// Runs `body` and frees all that it allocated, so its result must not point there.
+    pub fn run<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        // SAFETY: the context lives as long as `self`.
+        unsafe {
+            let result = in_context(self.0, body);
+            sys::MemoryContextReset(self.0);
+            result
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // While an error unwinds, something in the context may be awaiting the rollback.
+        if !std::thread::panicking() {
+            // SAFETY: the context is ours and is not current.
+            unsafe { sys::MemoryContextDelete(self.0) }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! This process, and starting and running background workers.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use super::{Datum, Oid, clock, ffi, lock, sys};
+
+const LIBRARY: &CStr = c"pg_stampede";
+
+/// From `TimeoutId`, which pgrx does not bind.
+const STATEMENT_TIMEOUT: i32 = 3;
+/// Any id past the built-in ones asks `RegisterTimeout` for a new one; this is the first.
+const USER_TIMEOUT: i32 = super::compat::FIRST_USER_TIMEOUT;
+
+const COURTESY_INTERVAL_MS: i32 = 50;
+
+unsafe extern "C-unwind" {
+    fn die(signal: i32);
+    fn CheckDeadLockAlert();
+    fn SignalHandlerForConfigReload(signal: i32);
+}
+
+#[inline]
+pub fn database() -> Oid {
+    // SAFETY: a backend has one thread.
+    unsafe { sys::MyDatabaseId }
+}
+
+pub fn pid() -> i32 {
+    // SAFETY: a backend has one thread.
+    unsafe { sys::MyProcPid }
+}
+
+/// Whether this is a background worker, of this extension or another.
+pub fn is_worker() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { !sys::MyBgworkerEntry.is_null() }
+}
+
+/// Unique among live backends, and below [`backend_limit`].
+#[inline]
+pub fn number() -> usize {
+    // SAFETY: every backend's PGPROC is in this array.
+    unsafe { sys::MyProc.offset_from((*sys::ProcGlobal).allProcs) as usize }
+}
+
+pub fn backend_limit() -> usize {
+    // SAFETY: fixed at server start.
+    unsafe { sys::MaxBackends as usize }
+}
+
+/// The role that logged in, and the one that `session_user` names.
+pub fn login_and_session_roles() -> (Oid, Oid) {
+    // SAFETY: both are set once the backend is connected.
+    unsafe { (sys::GetAuthenticatedUserId(), sys::GetSessionUserId()) }
+}
+
+/// Runs `cleanup` when the process ends, also by a FATAL error, which runs no destructor.
+pub fn on_exit(cleanup: fn()) {
+    unsafe extern "C-unwind" fn run(_: i32, cleanup: Datum) {
+        // SAFETY: the argument registered below; this frame has nothing to drop.
+        unsafe { super::error::boundary(std::mem::transmute::<usize, fn()>(cleanup.value())) }
+    }
+    // SAFETY: the library is never unloaded.
+    unsafe { sys::before_shmem_exit(Some(run), (cleanup as usize).into()) }
+}
+
+/// A kind of background worker.
+pub struct WorkerKind {
+    /// Its `backend_type` in `pg_stat_activity`.
+    pub name: &'static CStr,
+    /// The exported function that it runs.
+    pub main: &'static CStr,
+}
+
+impl WorkerKind {
+    fn describe(&self, argument: u64, restart_after_s: i32) -> sys::BackgroundWorker {
+        let fill = |field: &mut [c_char], text: &CStr| {
+            field.iter_mut().zip(text.to_bytes()).for_each(|(place, byte)| *place = *byte as c_char);
+        };
+        let mut worker = sys::BackgroundWorker {
+            bgw_flags: (sys::BGWORKER_SHMEM_ACCESS | sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
+            bgw_start_time: sys::BgWorkerStartTime::BgWorkerStart_ConsistentState,
+            bgw_restart_time: restart_after_s,
+            bgw_main_arg: argument.into(),
+            ..Default::default()
+        };
+        fill(&mut worker.bgw_name, self.name);
+        fill(&mut worker.bgw_type, self.name);
+        fill(&mut worker.bgw_library_name, LIBRARY);
+        fill(&mut worker.bgw_function_name, self.main);
+        worker
+    }
+
+    /// Asks the postmaster for a worker that runs once. False if it has no slot free.
+    pub fn start(&self, argument: u64) -> bool {
+        // SAFETY: a complete description.
+        unsafe {
+            sys::RegisterDynamicBackgroundWorker(&mut self.describe(argument, sys::BGW_NEVER_RESTART), ptr::null_mut())
+        }
+    }
+}
+
+/// Exports `fn(u64)` as the main function of a background worker.
+macro_rules! export_worker {
+    ($name:ident) => {
+        const _: () = {
+            #[unsafe(export_name = stringify!($name))]
+            unsafe extern "C-unwind" fn entry(argument: $crate::pg::Datum) {
+                // SAFETY: this frame has nothing to drop.
+                unsafe {
+                    $crate::pg::error::boundary(|| {
+                        $crate::pg::process::handle_signals();
+                        $name(argument.value() as u64);
+                    })
+                }
+            }
+        };
+    };
+}
+pub(crate) use export_worker;
+
+/// Makes SIGTERM end a worker at a safe point, as it does a client's backend.
+pub fn handle_signals() {
+    // SAFETY: PostgreSQL's own handlers.
+    unsafe {
+        super::compat::set_signal_handler(libc::SIGTERM, die);
+        super::compat::set_signal_handler(libc::SIGHUP, SignalHandlerForConfigReload);
+        sys::BackgroundWorkerUnblockSignals();
+    }
+}
+
+/// Connects a worker. An invalid role means the bootstrap superuser.
+pub fn connect(database: Oid, role: Oid) {
+    // SAFETY: called once, in a worker.
+    unsafe { sys::BackgroundWorkerInitializeConnectionByOid(database, role, 0) }
+}
+
+/// Shows `text` as the worker's query in `pg_stat_activity`.
+pub fn report_activity(text: &CStr) {
+    // SAFETY: a valid C string.
+    unsafe { sys::pgstat_report_activity(sys::BackendState::STATE_RUNNING, text.as_ptr()) }
+}
+
+/// Cancels a worker's query after `duration_ms`, as `statement_timeout` would a client's.
+pub fn cancel_after(duration_ms: i32) {
+    // SAFETY: connecting registered this timeout.
+    unsafe { ffi::enable_timeout_after(STATEMENT_TIMEOUT, duration_ms) }
+}
+
+/// Keeps a worker out of clients' way: it ends when someone wants to drop, rename or clone its
+/// database, and it finds a deadlock, and so is its victim, before a client does.
+/// False if the database is wanted already. Call it inside a transaction.
+pub fn give_way_to_clients() -> bool {
+    static DATABASE_LOCK: AtomicPtr<sys::LOCK> = AtomicPtr::new(ptr::null_mut());
+
+    unsafe extern "C-unwind" fn look_around() {
+        // SAFETY: runs as a signal handler, and like those it calls only reads words and sets
+        // flags. The lock's entry stays in the shared table while this process holds it.
+        unsafe {
+            if sys::proc_exit_inprogress {
+                return;
+            }
+            if (&raw const (*DATABASE_LOCK.load(Relaxed)).waitMask).read_volatile() != 0 {
+                die(libc::SIGTERM);
+            } else if !(&raw const (*sys::MyProc).waitLock).read_volatile().is_null() {
+                CheckDeadLockAlert();
+            }
+        }
+    }
+
+    let Some(lock) = lock::occupy_database() else { return false };
+    DATABASE_LOCK.store(lock.cast_mut(), Relaxed);
+    // SAFETY: two plain variables, and a handler that is safe in a signal.
+    unsafe {
+        (sys::DeadlockTimeout, sys::log_lock_waits) = (1, false);
+        let timer = ffi::RegisterTimeout(USER_TIMEOUT, look_around);
+        ffi::enable_timeout_every(timer, clock::timestamp(), COURTESY_INTERVAL_MS);
+    }
+    true
+}

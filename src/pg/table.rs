@@ -1,0 +1,159 @@
+//! Direct access to catalogs and to the extension's own tables: no planner, no privilege checks.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use super::datum::Value;
+use super::tuple::Descriptor;
+use super::{Datum, Oid, sys};
+
+/// Which rows a scan sees.
+#[derive(Clone, Copy)]
+pub enum Sight {
+    /// As the system caches do.
+    Catalog,
+    /// All that is committed or our own by now, at any isolation level, with no predicate locks.
+    Latest,
+}
+
+/// A condition on the first column of an index.
+pub struct Condition {
+    column: i16,
+    strategy: u32,
+    function: u32,
+    value: Datum,
+}
+
+impl Condition {
+    pub fn oid_is(column: i16, value: Oid) -> Self {
+        Self { column, strategy: sys::BTEqualStrategyNumber, function: sys::F_OIDEQ, value: value.into() }
+    }
+
+    /// For a `bigint` column.
+    pub fn within(column: i16, range: std::ops::Range<u64>) -> [Self; 2] {
+        [
+            Self {
+                column,
+                strategy: sys::BTGreaterEqualStrategyNumber,
+                function: sys::F_INT8GE,
+                value: range.start.into(),
+            },
+            Self { column, strategy: sys::BTLessStrategyNumber, function: sys::F_INT8LT, value: range.end.into() },
+        ]
+    }
+}
+
+/// An open table. After an error, the rollback closes it.
+pub struct Table {
+    relation: sys::Relation,
+    release: i32,
+}
+
+/// A row of a scan.
+#[derive(Clone, Copy)]
+pub struct Row<'scan> {
+    table: &'scan Table,
+    tuple: sys::HeapTuple,
+}
+
+impl Table {
+    pub fn read(id: Oid) -> Self {
+        let lock = sys::AccessShareLock as i32;
+        // SAFETY: raises if there is no such table.
+        Self { relation: unsafe { sys::table_open(id, lock) }, release: lock }
+    }
+
+    pub fn write(id: Oid) -> Self {
+        // SAFETY: raises if there is no such table.
+        Self { relation: unsafe { sys::table_open(id, sys::RowExclusiveLock as i32) }, release: sys::NoLock as i32 }
+    }
+
+    pub fn column(&self, name: &CStr) -> i16 {
+        // SAFETY: an open relation and a valid C string.
+        unsafe { sys::get_attnum((*self.relation).rd_id, name.as_ptr()) }
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        // SAFETY: the descriptor lives while the relation is open.
+        unsafe { Descriptor::borrowed((*self.relation).rd_att) }
+    }
+
+    /// Visits the rows that meet `conditions`, in the order of `index` if that is valid.
+    pub fn scan(&self, index: Oid, conditions: &[Condition], sight: Sight, mut visit: impl FnMut(Row)) {
+        let mut keys = vec![sys::ScanKeyData::default(); conditions.len()];
+        // SAFETY: the keys outlive the scan, and each tuple is used before the next is fetched.
+        unsafe {
+            for (key, condition) in keys.iter_mut().zip(conditions) {
+                sys::ScanKeyInit(
+                    key,
+                    condition.column,
+                    condition.strategy as u16,
+                    condition.function.into(),
+                    condition.value,
+                );
+            }
+            let snapshot = match sight {
+                Sight::Catalog => ptr::null_mut(),
+                Sight::Latest => &raw mut sys::SnapshotSelfData,
+            };
+            let use_index = index != Oid::INVALID;
+            let scan = sys::systable_beginscan(
+                self.relation,
+                index,
+                use_index,
+                snapshot,
+                keys.len() as i32,
+                keys.as_mut_ptr(),
+            );
+            while let Some(tuple) = sys::systable_getnext(scan).as_mut() {
+                visit(Row { table: self, tuple });
+            }
+            sys::systable_endscan(scan);
+        }
+    }
+
+    pub fn scan_all(&self, sight: Sight, visit: impl FnMut(Row)) {
+        self.scan(Oid::INVALID, &[], sight, visit);
+    }
+
+    /// Fires no triggers and checks no constraints.
+    pub fn insert(&self, row: &[Value]) {
+        let descriptor = self.descriptor();
+        // SAFETY: the arrays match the descriptor, and our tables have plain indexes only.
+        descriptor.with_arrays(row, |values, nulls| unsafe {
+            sys::CatalogTupleInsert(self.relation, sys::heap_form_tuple(descriptor.as_ptr(), values, nulls));
+        });
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: opened with this lock, or one that is kept.
+            unsafe { sys::table_close(self.relation, self.release) }
+        }
+    }
+}
+
+impl Row<'_> {
+    /// The transaction that wrote this version of the row.
+    pub fn writer(self) -> sys::TransactionId {
+        // SAFETY: the scan's current tuple.
+        unsafe { sys::HeapTupleHeaderGetRawXmin((*self.tuple).t_data) }
+    }
+
+    pub fn values(self) -> Vec<Value> {
+        // SAFETY: a tuple of this table.
+        unsafe { self.table.descriptor().deform(self.tuple) }
+    }
+
+    pub fn get(self, column: &CStr) -> Option<Datum> {
+        self.values().get(usize::try_from(self.table.column(column) - 1).ok()?)?.0
+    }
+
+    /// Raises if another transaction deletes the row at the same time.
+    pub fn delete(self) {
+        // SAFETY: the scan's current tuple.
+        unsafe { sys::simple_heap_delete(self.table.relation, &raw mut (*self.tuple).t_self) }
+    }
+}

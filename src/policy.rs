@@ -1,0 +1,7 @@
+//! Decisions as pure functions. They are handed the time, in microseconds, and random draws.
+#![forbid(unsafe_code)]
+
+pub mod eviction;
+pub mod freshness;
+pub mod options;
+pub mod refresh;

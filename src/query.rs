@@ -1,0 +1,26 @@
+//! Queries: what one depends on, running it read-only, and its rows in each form.
+
+mod analysis;
+mod builtins;
+mod collector;
+mod context;
+mod dependency;
+mod execute;
+mod footprint;
+mod functions;
+mod json;
+mod observe;
+mod params;
+mod records;
+mod rows;
+mod statement;
+mod vary;
+
+pub use analysis::{Analysis, analyze};
+pub use execute::{Run, run};
+pub use footprint::{Footprint, Traits};
+pub use json::{require_distinct_names, to_json, to_jsonb};
+pub use observe::{Observation, install_hook, pass_outward};
+pub use params::Params;
+pub use rows::Rows;
+pub use vary::{append_field, append_settings, describe_settings};

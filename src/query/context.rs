@@ -1,0 +1,98 @@
+//! What gives any query's text its meaning: the database, the role, the path and the settings that
+//! the parser and the built-in types read.
+
+use std::ffi::CStr;
+
+use crate::pg::guc::{self, Variable};
+use crate::pg::{Local, Oid, catalog, process, watch, xact};
+
+/// Any that this server does not have is left out. `search_path` comes last.
+const SETTINGS: [&CStr; 22] = [
+    c"array_nulls",
+    c"backslash_quote",
+    c"bytea_output",
+    c"DateStyle",
+    c"default_text_search_config",
+    c"extra_float_digits",
+    c"gin_fuzzy_search_limit",
+    c"IntervalStyle",
+    c"lc_monetary",
+    c"lc_numeric",
+    c"lc_time",
+    c"lo_compat_privileges",
+    c"quote_all_identifiers",
+    c"restrict_nonsystem_relation_kind",
+    c"row_security",
+    c"standard_conforming_strings",
+    c"TimeZone",
+    c"timezone_abbreviations",
+    c"transform_null_equals",
+    c"xmlbinary",
+    c"xmloption",
+    c"search_path",
+];
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Context {
+    /// The same in all backends that may share results.
+    pub shared: [u8; 32],
+    /// Also covers what matters only to this backend's temporary tables.
+    pub local: u128,
+}
+
+#[derive(Default)]
+struct Last {
+    /// Each with the value that it had.
+    variables: Vec<(Variable, Vec<u8>)>,
+    role: Oid,
+    path: Vec<Oid>,
+    temporary_schema: Oid,
+    context: Context,
+}
+
+static LAST: Local<Option<Last>> = Local::new(None);
+
+#[inline]
+pub fn current() -> Context {
+    let (role, path, temporary_schema) = (xact::user().0, catalog::search_path(), catalog::temporary_schema());
+    let mut last = LAST.borrow();
+    let last = last.get_or_insert_with(Last::new);
+    let is_same = (last.role, last.temporary_schema) == (role, temporary_schema)
+        && last.path[..] == path[..]
+        && last.variables.iter().all(|(variable, value)| variable.equals(value));
+    if !is_same {
+        last.update(role, &path, temporary_schema);
+    }
+    last.context
+}
+
+impl Last {
+    fn new() -> Self {
+        let all = guc::all();
+        let find = |name: &&CStr| all.iter().find(|setting| setting.name() == *name)?.variable();
+        Self {
+            variables: SETTINGS.iter().filter_map(find).map(|variable| (variable, Vec::new())).collect(),
+            ..Self::default()
+        }
+    }
+
+    #[cold]
+    fn update(&mut self, role: Oid, path: &[Oid], temporary_schema: Oid) {
+        if std::mem::replace(&mut self.temporary_schema, temporary_schema) != temporary_schema {
+            // Nothing was watching for names in a schema that did not exist.
+            watch::wake_all();
+        }
+        (self.role, self.path) = (role, path.to_vec());
+        self.variables.iter_mut().for_each(|(variable, value)| variable.bytes().clone_into(value));
+        let ((_, search_path), others) = self.variables.split_last().expect("every server has these");
+        let mut hasher = blake3::Hasher::new();
+        let ids = [process::database(), role]
+            .into_iter()
+            .chain(path.iter().copied())
+            .flat_map(|id| id.to_u32().to_ne_bytes());
+        hasher.update(&others.iter().flat_map(|(_, value)| value).copied().chain(ids).collect::<Vec<u8>>());
+        self.context.shared = hasher.finalize().into();
+        let local = hasher.update(search_path).finalize();
+        self.context.local = u128::from_ne_bytes(*local.as_bytes().first_chunk().expect("32 bytes"));
+    }
+}

@@ -1,0 +1,269 @@
+//! The catalog rows that a result depends on.
+//!
+//! A backend that runs DDL may never have loaded this library, so readers decide validity. Each
+//! dependency has a stamp, a hash of the transactions that wrote its rows: any committed change
+//! gives another stamp, in every backend alike, while VACUUM and ANALYZE update rows in place.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use foldhash::quality::{FixedState, FoldHasher};
+use serde::{Deserialize, Serialize};
+
+use crate::pg::catalog::{self, Cache, cache};
+use crate::pg::table::{Condition, Sight, Table};
+use crate::pg::watch::{Topic, Watch};
+use crate::pg::{Local, Oid, compat, process, sys, xact};
+
+const MEMO_LIMIT: usize = 20_000;
+
+pub const PG_AUTHID: Oid = Oid::from_u32(1260);
+pub const PG_AUTH_MEMBERS: Oid = Oid::from_u32(1261);
+pub const PG_CAST: Oid = Oid::from_u32(2605);
+pub const PG_COLLATION: Oid = Oid::from_u32(3456);
+pub const PG_FOREIGN_SERVER: Oid = Oid::from_u32(1417);
+pub const PG_OPERATOR: Oid = Oid::from_u32(2617);
+pub const PG_TS_CONFIG_MAP: Oid = Oid::from_u32(3603);
+pub const PG_TS_DICT: Oid = Oid::from_u32(3600);
+pub const PG_USER_MAPPING: Oid = Oid::from_u32(1418);
+
+/// Catalogs that announce their changes. The others are read again at each call.
+const ANNOUNCED: [(Oid, Cache); 7] = [
+    (PG_AUTHID, cache::AUTHOID),
+    (PG_AUTH_MEMBERS, cache::AUTHMEMROLEMEM),
+    (PG_CAST, cache::CASTSOURCETARGET),
+    (PG_COLLATION, cache::COLLOID),
+    (PG_OPERATOR, cache::OPEROID),
+    (PG_TS_CONFIG_MAP, cache::TSCONFIGMAP),
+    (PG_TS_DICT, cache::TSDICTOID),
+];
+
+/// A catalog whose rows belong to another object: its id, an index, and the column that leads it.
+pub struct Parts(u32, u32, &'static CStr);
+
+const RULES: Parts = Parts(2618, 2693, c"ev_class");
+const POLICIES: Parts = Parts(3256, 3258, c"polrelid");
+const CHILDREN: Parts = Parts(2611, 2187, c"inhparent");
+const FOREIGN_OPTIONS: Parts = Parts(3118, 3119, c"ftrelid");
+pub const DOMAIN_CONSTRAINTS: Parts = Parts(2606, 2666, c"contypid");
+
+impl Parts {
+    pub fn of(&self, owner: Oid, visit: impl FnMut(crate::pg::table::Row)) {
+        let table = Table::read(self.0.into());
+        table.scan(self.1.into(), &[Condition::oid_is(table.column(self.2), owner)], Sight::Catalog, visit);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Dependency {
+    Database,
+    /// With every role that it is a member of.
+    Role(Oid),
+    Schema(Oid),
+    /// With its columns, rules, policies and the list of its children.
+    Relation(Oid),
+    Function(Oid),
+    Type(Oid),
+    /// Every row.
+    Catalog(Oid),
+    Resolution(Resolution),
+}
+
+/// What could make a name in the query's text mean another object.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Resolution {
+    /// This relation's name in a schema earlier on the path, or in the temporary one for `None`.
+    RelationName(Oid, Option<Oid>),
+    TypeName(Oid, Oid),
+    Overloads(Oid),
+    Catalog(Oid),
+}
+
+pub struct Stamp {
+    /// Stamps add up to a fingerprint, in any order.
+    pub value: u64,
+    /// This transaction wrote one of the rows.
+    pub is_uncommitted: bool,
+    /// `None` if nothing announces a change.
+    pub watch: Option<Watch>,
+}
+
+static STAMPS: Local<HashMap<Dependency, Rc<Stamp>, FixedState>> =
+    Local::new(HashMap::with_hasher(FixedState::with_seed(0)));
+
+/// The same in every backend.
+pub fn hash(value: impl Hash) -> u64 {
+    FixedState::with_seed(0).hash_one(value)
+}
+
+impl Dependency {
+    /// Takes no lock on the user's objects.
+    pub fn stamp(self) -> Rc<Stamp> {
+        if let Some(known) =
+            STAMPS.borrow().get(&self).filter(|stamp| stamp.watch.as_ref().is_some_and(Watch::is_quiet))
+        {
+            return known.clone();
+        }
+        let hasher = const { FixedState::with_seed(0) }.build_hasher();
+        let mut reader = Reader { hasher, is_uncommitted: false, watch: Some(Watch::begin()) };
+        self.hash(&mut reader.hasher);
+        reader.read(self);
+        let stamp = Rc::new(Stamp {
+            value: reader.hasher.finish(),
+            is_uncommitted: reader.is_uncommitted,
+            watch: reader.watch,
+        });
+        let mut stamps = STAMPS.borrow();
+        if stamps.len() >= MEMO_LIMIT {
+            stamps.clear();
+        }
+        stamps.insert(self, stamp.clone());
+        stamp
+    }
+}
+
+/// Where DDL takes no lock that a query waits for, this reads through the system caches, as the
+/// query will: a commit is visible to a scan a moment before it is announced.
+struct Reader {
+    hasher: FoldHasher<'static>,
+    is_uncommitted: bool,
+    watch: Option<Watch>,
+}
+
+impl Reader {
+    fn listen(&mut self, topic: Topic) {
+        if let Some(watch) = &mut self.watch {
+            watch.add(topic);
+        }
+    }
+
+    fn note(&mut self, writer: sys::TransactionId) {
+        self.is_uncommitted |= xact::is_current(writer);
+        self.hasher.write_u32(writer.into());
+    }
+
+    fn note_row<Form>(&mut self, cache: Cache, row: Option<catalog::Row<Form>>) -> Option<catalog::Row<Form>> {
+        self.listen(Topic::Catalog(cache));
+        row.inspect(|row| self.note(row.writer()))
+    }
+
+    fn read(&mut self, dependency: Dependency) {
+        match dependency {
+            Dependency::Database => drop(self.note_row(cache::DATABASEOID, catalog::database(process::database()))),
+            Dependency::Schema(id) => drop(self.note_row(cache::NAMESPACEOID, catalog::schema(id))),
+            Dependency::Function(id) => drop(self.note_row(cache::PROCOID, catalog::function(id))),
+            Dependency::Role(id) => self.read_role(id),
+            Dependency::Relation(id) => self.read_relation(id),
+            Dependency::Type(id) => self.read_type(id),
+            Dependency::Catalog(id) | Dependency::Resolution(Resolution::Catalog(id)) => self.read_catalog(id),
+            Dependency::Resolution(Resolution::RelationName(id, schema)) => {
+                self.listen(Topic::Relation(id));
+                if let Some(relation) = catalog::relation(id) {
+                    self.read_name(
+                        cache::RELNAMENSP,
+                        &relation.relname,
+                        schema.unwrap_or_else(catalog::temporary_schema),
+                    );
+                }
+            }
+            Dependency::Resolution(Resolution::TypeName(id, schema)) => {
+                self.listen(Topic::Row(cache::TYPEOID, catalog::type_hash(id)));
+                if let Some(data_type) = catalog::data_type(id) {
+                    self.read_name(cache::TYPENAMENSP, &data_type.typname, schema);
+                }
+            }
+            Dependency::Resolution(Resolution::Overloads(id)) => {
+                self.listen(Topic::Catalog(cache::PROCOID));
+                if let Some(function) = catalog::function(id) {
+                    // SAFETY: the cache's first key is a name.
+                    let overloads =
+                        unsafe { catalog::list(cache::PROCNAMEARGSNSP, (&raw const function.proname).into(), 1) };
+                    overloads.iter().for_each(|(_, overload)| overload.hash(&mut self.hasher));
+                }
+            }
+        }
+    }
+
+    fn read_role(&mut self, id: Oid) {
+        self.listen(Topic::Catalog(cache::AUTHMEMROLEMEM));
+        let mut roles = vec![id];
+        let mut done = 0;
+        while let Some(&role) = roles.get(done) {
+            done += 1;
+            self.note_row(cache::AUTHOID, catalog::role(role));
+            // SAFETY: the cache's first key is the member's oid.
+            for (writer, granted) in
+                unsafe { catalog::list(cache::AUTHMEMMEMROLE, role.into(), compat::GRANTED_ROLE_COLUMN) }
+            {
+                self.note(writer);
+                if !roles.contains(&granted) {
+                    roles.push(granted);
+                }
+            }
+        }
+    }
+
+    fn read_relation(&mut self, id: Oid) {
+        self.listen(Topic::Relation(id));
+        let Some(relation) = catalog::relation(id) else { return };
+        self.note(relation.writer());
+        (1..=relation.relnatts)
+            .filter_map(|number| catalog::column(id, number))
+            .for_each(|column| self.note(column.writer()));
+        let parts = [
+            (RULES, relation.relhasrules),
+            (POLICIES, relation.relrowsecurity),
+            (CHILDREN, relation.relhassubclass),
+            (FOREIGN_OPTIONS, relation.relkind as u8 == sys::RELKIND_FOREIGN_TABLE),
+        ];
+        for (parts, _) in parts.iter().filter(|(_, may_exist)| *may_exist) {
+            self.note_unordered(|note| parts.of(id, |row| note(row.writer())));
+        }
+    }
+
+    fn read_type(&mut self, id: Oid) {
+        self.listen(Topic::Row(cache::TYPEOID, catalog::type_hash(id)));
+        let Some(data_type) = catalog::data_type(id) else { return };
+        self.note(data_type.writer());
+        match data_type.typtype as u8 {
+            sys::TYPTYPE_ENUM => {
+                self.listen(Topic::Catalog(cache::ENUMOID));
+                // SAFETY: the cache's first key is the type's oid.
+                unsafe { catalog::list(cache::ENUMTYPOIDNAME, id.into(), 1) }
+                    .iter()
+                    .for_each(|(writer, _)| self.note(*writer));
+            }
+            sys::TYPTYPE_DOMAIN => {
+                self.listen(Topic::Catalog(cache::CONSTROID));
+                self.note_unordered(|note| DOMAIN_CONSTRAINTS.of(id, |row| note(row.writer())));
+            }
+            _ => {}
+        }
+    }
+
+    fn read_catalog(&mut self, id: Oid) {
+        match ANNOUNCED.iter().find(|(catalog, _)| *catalog == id) {
+            Some((_, cache)) => self.listen(Topic::Catalog(*cache)),
+            None => self.watch = None,
+        }
+        self.note_unordered(|note| Table::read(id).scan_all(Sight::Catalog, |row| note(row.writer())));
+    }
+
+    /// For scans, whose order means nothing.
+    fn note_unordered(&mut self, scan: impl FnOnce(&mut dyn FnMut(sys::TransactionId))) {
+        let mut sum = 0u64;
+        scan(&mut |writer| {
+            self.is_uncommitted |= xact::is_current(writer);
+            sum = sum.wrapping_add(hash(u32::from(writer)));
+        });
+        self.hasher.write_u64(sum);
+    }
+
+    fn read_name(&mut self, cache: Cache, name: &sys::NameData, schema: Oid) {
+        let (found, announcement) = catalog::find_by_name(cache, catalog::name(name), schema);
+        self.listen(Topic::Row(cache, announcement));
+        found.hash(&mut self.hasher);
+    }
+}

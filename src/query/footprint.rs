@@ -1,0 +1,43 @@
+//! What a query uses.
+
+use std::ffi::CString;
+
+use serde::{Deserialize, Serialize};
+
+use super::dependency::Dependency;
+use crate::pg::Oid;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default, PartialEq, Hash, Serialize, Deserialize)]
+    pub struct Traits: u16 {
+        /// Calls a function whose body cannot be read, so it is watched as it runs.
+        const OPAQUE = 1;
+        /// A row-security policy does.
+        const OPAQUE_POLICY = 1 << 1;
+        const ROW_SECURITY = 1 << 2;
+        /// Reads a custom setting whose name it computes.
+        const ANY_CUSTOM_SETTING = 1 << 3;
+        const ANY_BUILT_IN_SETTING = 1 << 4;
+        /// May give another result on the same data: the clock, chance, the server's state.
+        const VARIES = 1 << 5;
+        /// Reads what keeps one snapshot for the whole transaction: a foreign table, statistics.
+        const TRANSACTION_SNAPSHOT = 1 << 6;
+        const TEMPORARY = 1 << 7;
+        /// Asks about its own connection.
+        const CONNECTION = 1 << 8;
+        /// Looks up objects or privileges by function, so what it depends on is unknown.
+        const LOOKUP = 1 << 9;
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Footprint {
+    pub traits: Traits,
+    /// Tables and views, with their partitions and children.
+    pub relations: Vec<Oid>,
+    /// Those of them that a row-security policy reads.
+    pub policy_relations: Vec<Oid>,
+    /// In lower case and sorted.
+    pub settings: Vec<CString>,
+    pub(super) dependencies: Vec<Dependency>,
+}

@@ -1,0 +1,161 @@
+//! Learning what opaque functions use by watching the statements that they parse as they run.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use foldhash::fast::FixedState;
+use once_cell::sync::OnceCell;
+use serde::{Deserialize, Serialize};
+
+use super::collector::{Collector, Moment, Seal};
+use super::dependency;
+use super::footprint::Footprint;
+use crate::fault::Fault;
+use crate::pg::node::{self, Node};
+use crate::pg::watch::Watch;
+use crate::pg::{Local, error, ffi, guc, sys};
+
+const VERIFIED_BYTES: usize = 512 << 10;
+
+/// What a computation's opaque functions used.
+#[derive(Serialize, Deserialize)]
+pub struct Observation {
+    pub footprint: Footprint,
+    fingerprint: u64,
+    /// The computing transaction had changed one of those objects itself.
+    pub is_uncommitted: bool,
+}
+
+/// The collector of the innermost computation, if it is being watched.
+static WATCHING: Local<Option<Box<Collector>>> = Local::new(None);
+static PREVIOUS_HOOK: OnceCell<sys::post_parse_analyze_hook_type> = OnceCell::new();
+
+pub fn install_hook() {
+    // SAFETY: called once, as the library is loaded.
+    unsafe {
+        PREVIOUS_HOOK.get_or_init(|| sys::post_parse_analyze_hook);
+        sys::post_parse_analyze_hook = Some(on_parse);
+    }
+}
+
+unsafe extern "C-unwind" fn on_parse(
+    state: *mut sys::ParseState,
+    query: *mut sys::Query,
+    jumble: *mut sys::JumbleState,
+) {
+    // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop when an error jumps over it.
+    unsafe {
+        if let Some(Some(previous)) = PREVIOUS_HOOK.get() {
+            previous(state, query, jumble);
+        }
+        if WATCHING.borrow().is_some() {
+            error::boundary(|| see(query));
+        }
+    }
+}
+
+/// # Safety
+/// `query` has just been analyzed.
+unsafe fn see(query: *mut sys::Query) {
+    // Following a SQL function parses its body, which must not come back here.
+    let Some(mut collector) = WATCHING.borrow().take() else { return };
+    let outcome = error::catch(|| {
+        // SAFETY: the caller's promise; the rewriter gets a copy to change.
+        unsafe {
+            // Rules may rewrite a write into nothing, and it is refused either way.
+            let rewritten: Vec<*mut sys::Query> = match (*query).commandType {
+                sys::CmdType::CMD_SELECT => {
+                    node::pointers(ffi::QueryRewrite(sys::copyObjectImpl(query.cast()).cast())).collect()
+                }
+                _ => vec![query],
+            };
+            rewritten.into_iter().filter_map(|query| Node::new(query)).for_each(|query| collector.walk(query, false));
+        }
+    });
+    let refusal = collector.refusal();
+    *WATCHING.borrow() = Some(collector);
+    if let Some(error) = outcome.err().or(refusal.map(Fault::into_error)) {
+        error.raise();
+    }
+}
+
+/// Runs `body` with `collector` watching, and gives the collector back.
+fn replacing<T>(collector: Option<Box<Collector>>, body: impl FnOnce() -> T) -> (T, Option<Box<Collector>>) {
+    let outer = std::mem::replace(&mut *WATCHING.borrow(), collector);
+    let outcome = error::catch(body);
+    let collector = std::mem::replace(&mut *WATCHING.borrow(), outer);
+    (outcome.unwrap_or_else(|error| error.raise()), collector)
+}
+
+pub(super) fn unwatched<T>(body: impl FnOnce() -> T) -> T {
+    replacing(None, body).0
+}
+
+/// Runs `body`, which calls [`begin`] before any opaque function runs. Also returns why the query
+/// is refused, in case a function swallowed that error.
+pub(super) fn watched<T>(body: impl FnOnce() -> T) -> (T, Option<(Observation, Option<Fault>)>) {
+    let (result, collector) = replacing(None, body);
+    let observed = collector.map(|collector| {
+        let refusal = collector.refusal();
+        let (footprint, seal) = collector.finish();
+        (Observation { footprint, fingerprint: seal.whole(), is_uncommitted: seal.is_uncommitted }, refusal)
+    });
+    (result, observed)
+}
+
+/// Call it inside the computation's subtransaction.
+pub(super) fn begin() {
+    // A plan that a function has kept would run unseen, and so would a parallel worker.
+    // SAFETY: only marks plans as out of date, as any invalidation message may.
+    unsafe { sys::ResetPlanCache() };
+    guc::set_local(c"max_parallel_workers", c"0");
+    let collector = Box::new(Collector::new(Moment::WhileRunning));
+    *WATCHING.borrow() = Some(collector);
+}
+
+/// Tells the computation that made this call, if one did, what the call depends on.
+pub fn pass_outward(footprint: &Footprint) {
+    if let Some(collector) = WATCHING.borrow().as_mut() {
+        collector.absorb(footprint);
+    }
+}
+
+struct Verified {
+    observations: HashMap<u64, (Box<[u8]>, Rc<Observation>, Watch), FixedState>,
+    bytes: usize,
+}
+
+static VERIFIED: Local<Verified> =
+    Local::new(Verified { observations: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0 });
+
+impl Observation {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("plain data")
+    }
+
+    /// Decodes a stored observation, if what it names is still the same for this backend.
+    pub fn verify(encoded: &[u8]) -> Option<Rc<Self>> {
+        let slot = dependency::hash(encoded);
+        if let Some((bytes, known, watch)) = VERIFIED.borrow().observations.get(&slot)
+            && **bytes == *encoded
+            && watch.is_quiet()
+        {
+            return Some(known.clone());
+        }
+        let this: Rc<Self> = Rc::new(postcard::from_bytes(encoded).ok()?);
+        let seal = Seal::of(&this.footprint);
+        if seal.whole() != this.fingerprint {
+            return None;
+        }
+        if seal.is_watched {
+            let mut verified = VERIFIED.borrow();
+            if verified.bytes > VERIFIED_BYTES {
+                verified.observations.clear();
+                verified.bytes = 0;
+            }
+            verified.bytes += size_of::<Self>() + encoded.len();
+            verified.observations.insert(slot, (encoded.into(), this.clone(), seal.watch));
+        }
+        Some(this)
+    }
+}

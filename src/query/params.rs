@@ -1,0 +1,173 @@
+//! Values for `$1`, `$2` and so on. They are bound, and never become part of the text.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::statement::Statement;
+use crate::pg::datum::{self, Layout};
+use crate::pg::node::Node;
+use crate::pg::{Buffer, Datum, Oid, sys, tuple, xact};
+
+/// A value as bytes that mean the same in every backend.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Param {
+    /// `unknown` for a string, whose type the query decides.
+    pub type_id: Oid,
+    pub image: Option<SmallVec<[u8; 24]>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Params(pub SmallVec<[Param; 2]>);
+
+fn is_string(type_id: Oid) -> bool {
+    matches!(type_id, sys::TEXTOID | sys::VARCHAROID | sys::UNKNOWNOID)
+}
+
+/// The common types, without a catalog lookup.
+fn layout(type_id: Oid) -> Layout {
+    match type_id {
+        sys::INT2OID | sys::INT4OID | sys::INT8OID => Layout { len: 8, by_value: true, align: 0 },
+        sys::TEXTOID | sys::VARCHAROID => Layout { len: -1, by_value: false, align: 0 },
+        _ => Layout::of(type_id),
+    }
+}
+
+impl Param {
+    /// # Safety
+    /// `value` is of type `type_id`.
+    pub unsafe fn exactly(type_id: Oid, value: Option<Datum>) -> Self {
+        // SAFETY: the caller's promise, and the type's layout.
+        let image = value.map(|value| unsafe {
+            match layout(type_id) {
+                // Widened, so that an integer is the same value as any wider type.
+                _ if type_id == sys::INT2OID => i64::from(value.value() as i16).to_ne_bytes()[..].into(),
+                _ if type_id == sys::INT4OID => i64::from(value.value() as i32).to_ne_bytes()[..].into(),
+                Layout { by_value: true, .. } => value.value().to_ne_bytes()[..].into(),
+                Layout { len: -1, .. } => datum::contents(value).into(),
+                Layout { len: -2, .. } => std::ffi::CStr::from_ptr(value.cast_mut_ptr()).to_bytes().into(),
+                Layout { len, .. } => std::slice::from_raw_parts(value.cast_mut_ptr::<u8>(), len as usize).into(),
+            }
+        });
+        Self { type_id, image }
+    }
+
+    /// As a function's caller passes it: drivers choose string and integer types by chance.
+    ///
+    /// # Safety
+    /// `value` is of type `type_id`.
+    pub unsafe fn loosely(type_id: Oid, value: Option<Datum>) -> Self {
+        // SAFETY: the caller's promise.
+        let param = unsafe { Self::exactly(type_id, value) };
+        match type_id {
+            sys::INT2OID => Self { type_id: sys::INT4OID, ..param },
+            _ if is_string(type_id) => Self { type_id: sys::UNKNOWNOID, ..param },
+            _ => param,
+        }
+    }
+
+    pub fn datum(&self) -> Option<Datum> {
+        let image = self.image.as_ref()?;
+        Some(match layout(self.type_id) {
+            Layout { by_value: true, .. } => usize::from_ne_bytes(image[..].try_into().expect("a whole word")).into(),
+            Layout { len: -1, .. } => datum::varlena(image).into_datum(),
+            _ => Buffer::concat(image.len() + 1, [&image[..], &[0]]).into_datum(),
+        })
+    }
+
+    fn convert(&self, type_id: Oid) -> Self {
+        match &self.image {
+            Some(text) if self.type_id == sys::UNKNOWNOID && !is_string(type_id) => {
+                // SAFETY: parsing gives a value of that type.
+                unsafe { Self::exactly(type_id, Some(datum::parse(type_id, text))) }
+            }
+            Some(_) if self.type_id != type_id && type_id == sys::NUMERICOID => {
+                // SAFETY: only integers are widened, and every width is held as a whole word.
+                unsafe { Self::exactly(type_id, self.datum().map(|integer| datum::call(sys::F_NUMERIC_INT8, integer))) }
+            }
+            image => Self { type_id, image: image.clone() },
+        }
+    }
+}
+
+impl Params {
+    /// An anonymous row gives a parameter for each field, a null one gives none, and anything
+    /// else is one parameter.
+    ///
+    /// # Safety
+    /// `value` is of type `type_id`.
+    #[inline]
+    pub unsafe fn from_argument(type_id: Oid, value: Option<Datum>) -> Self {
+        // SAFETY: the caller's promise; each field is of its attribute's type.
+        unsafe {
+            match (type_id, value) {
+                (sys::RECORDOID, None) => Self::default(),
+                (sys::RECORDOID, Some(row)) => {
+                    let (descriptor, fields) = tuple::fields(row);
+                    Self(
+                        descriptor
+                            .attributes()
+                            .zip(fields)
+                            .map(|(attribute, field)| Param::loosely(attribute.atttypid, field.0))
+                            .collect(),
+                    )
+                }
+                _ => Self(smallvec::smallvec![Param::loosely(type_id, value)]),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn types(&self) -> impl Iterator<Item = Oid> {
+        self.0.iter().map(|param| param.type_id)
+    }
+
+    /// As the types that [`Self::resolve`] chose. Raises if a string is not valid for its type.
+    #[inline]
+    pub fn convert(&self, types: &[Oid]) -> Self {
+        Self(self.0.iter().zip(types).map(|(param, type_id)| param.convert(*type_id)).collect())
+    }
+
+    /// Rewrites `statement` for these parameters, and says which types they take.
+    ///
+    /// Strings take the implied type, or text where none is implied. Integers widen to the implied
+    /// type, so that `42` and `'42'` are the same value.
+    pub(super) fn resolve<'tree>(&self, statement: &Statement<'tree>) -> (Node<'tree>, Vec<Oid>) {
+        let implied = |is_open: fn(Oid) -> bool| {
+            let mut types: Vec<Oid> = self.types().map(|id| if is_open(id) { sys::UNKNOWNOID } else { id }).collect();
+            match xact::rolled_back(|| _ = statement.rewrite(&mut types)) {
+                Err(error) if error.is_circumstantial() => error.raise(),
+                outcome => outcome.map(|()| types),
+            }
+        };
+        let is_integer = |id| matches!(id, sys::INT4OID | sys::INT8OID);
+        let mut types: Vec<Oid> = self.types().collect();
+        if self.types().any(is_integer)
+            && let Ok(wider) = implied(is_integer)
+        {
+            let widenings = types
+                .iter_mut()
+                .zip(wider)
+                .filter(|(id, wider)| is_integer(**id) && matches!(*wider, sys::INT8OID | sys::NUMERICOID));
+            widenings.for_each(|(id, wider)| *id = wider);
+        }
+        let is_undecided =
+            |error: &crate::pg::Error| matches!(&error.code(), b"42P18" | b"42725" | b"42P08" | b"42804");
+        if types.contains(&sys::UNKNOWNOID) && implied(|_| false).is_err_and(|error| is_undecided(&error)) {
+            types.iter_mut().filter(|id| **id == sys::UNKNOWNOID).for_each(|id| *id = sys::TEXTOID);
+        }
+        (statement.rewrite(&mut types), types)
+    }
+
+    pub(super) fn to_list(&self) -> sys::ParamListInfo {
+        // SAFETY: the list has a place for each parameter.
+        unsafe {
+            let list = sys::makeParamList(self.0.len() as i32);
+            for (place, param) in (*list).params.as_mut_slice(self.0.len()).iter_mut().zip(&self.0) {
+                let (value, isnull) = datum::Value(param.datum()).split();
+                *place =
+                    sys::ParamExternData { value, isnull, pflags: sys::PARAM_FLAG_CONST as u16, ptype: param.type_id };
+            }
+            list
+        }
+    }
+}

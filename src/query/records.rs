@@ -1,0 +1,80 @@
+//! Anonymous row values, as `ROW(1, 2)` makes. Each carries a number for its type that is only
+//! known to the backend that made it, so the types are stored too and a reader renumbers.
+
+use std::collections::BTreeMap;
+
+use crate::pg::datum::{self, Value};
+use crate::pg::tuple::{self, Column, Descriptor};
+use crate::pg::{Datum, Oid, sys};
+
+/// The columns of each row type, by the number that its writer had for it.
+#[derive(Default)]
+pub struct RowTypes {
+    columns: BTreeMap<i32, Vec<Option<Column>>>,
+    local_numbers: BTreeMap<i32, i32>,
+}
+
+impl RowTypes {
+    /// Takes in one of this backend's types, and keeps its number.
+    pub fn remember(&mut self, number: i32) -> i32 {
+        self.columns.entry(number).or_insert_with(|| {
+            // SAFETY: returns a copy or raises.
+            let descriptor = unsafe { Descriptor::borrowed(sys::lookup_rowtype_tupdesc_copy(sys::RECORDOID, number)) };
+            descriptor.columns()
+        });
+        number
+    }
+
+    pub fn local_number(&mut self, stored: i32) -> i32 {
+        *self
+            .local_numbers
+            .entry(stored)
+            .or_insert_with(|| Descriptor::with_gaps(&self.columns[&stored]).blessed().typmod())
+    }
+
+    /// Empty if there are none.
+    pub fn encode(&self) -> Vec<u8> {
+        if self.columns.is_empty() { Vec::new() } else { postcard::to_stdvec(&self.columns).expect("plain data") }
+    }
+
+    pub fn decode(encoded: &[u8]) -> Self {
+        Self { columns: postcard::from_bytes(encoded).expect("stored row types are well formed"), ..Self::default() }
+    }
+}
+
+/// The same values, with each anonymous row in them, at any depth, numbered by `renumber`.
+pub fn renumber_row(
+    descriptor: Descriptor,
+    values: impl Iterator<Item = Value>,
+    renumber: &mut dyn FnMut(i32) -> i32,
+) -> Vec<Value> {
+    let each = |(attribute, value): (&sys::FormData_pg_attribute, Value)| {
+        // SAFETY: each value is of its attribute's type.
+        Value(value.0.map(|value| unsafe { renumber_value(value, attribute.atttypid, renumber) }))
+    };
+    descriptor.attributes().zip(values).map(each).collect()
+}
+
+/// # Safety
+/// `value` is of type `type_id`.
+unsafe fn renumber_value(value: Datum, type_id: Oid, renumber: &mut dyn FnMut(i32) -> i32) -> Datum {
+    // SAFETY: the caller's promise; only a copy is written to.
+    unsafe {
+        match type_id {
+            sys::RECORDARRAYOID => datum::map_array(value, |element| renumber_value(element, sys::RECORDOID, renumber)),
+            sys::RECORDOID => {
+                sys::check_stack_depth();
+                let copy = sys::pg_detoast_datum_copy(value.cast_mut_ptr()).cast::<sys::HeapTupleHeaderData>();
+                let header = &mut (*copy).t_choice.t_datum;
+                // A named type has the same number everywhere, and cannot contain an anonymous one.
+                if header.datum_typeid != sys::RECORDOID {
+                    return value;
+                }
+                header.datum_typmod = renumber(header.datum_typmod);
+                let (descriptor, fields) = tuple::fields(copy.into());
+                descriptor.record(&renumber_row(descriptor, fields.into_iter(), renumber))
+            }
+            _ => value,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A query's rows as bytes that any backend can read.
+//!
+//! The bytes are a row count and the length of the trailer, four bytes each; the rows as minimal
+//! tuples, each padded to eight bytes, with no value compressed or out of line; and as trailer the
+//! anonymous row types that the values use.
+
+use std::rc::Rc;
+
+use super::records::{self, RowTypes};
+use crate::pg::datum::{self, Value};
+use crate::pg::memory::{self, Scratch};
+use crate::pg::tuple::{Column, Descriptor, Slot, Tuplestore};
+use crate::pg::{Buffer, compat, error, sys};
+
+const HEADER_BYTES: usize = 8;
+const ALIGNMENT: usize = 8;
+
+pub struct Rows {
+    pub columns: Rc<[Column]>,
+    storage: Storage,
+}
+
+enum Storage {
+    Packed(Buffer),
+    Spilled(Tuplestore),
+}
+
+/// The tuples and the trailer of packed rows.
+fn unpack(packed: &[u8]) -> (impl Iterator<Item = &[u8]>, &[u8]) {
+    let word = |bytes: &[u8]| u32::from_ne_bytes(*bytes.first_chunk().expect("a length")) as usize;
+    let (mut rest, trailer) = packed[HEADER_BYTES..].split_at(packed.len() - HEADER_BYTES - word(&packed[4..]));
+    let tuples = (0..word(packed)).map(move |_| {
+        let tuple;
+        (tuple, rest) = rest.split_at(word(rest).next_multiple_of(ALIGNMENT));
+        tuple
+    });
+    (tuples, trailer)
+}
+
+impl Rows {
+    /// `packed` came from [`Self::packed`] of rows with these columns.
+    pub fn from_packed(columns: Rc<[Column]>, packed: Buffer) -> Self {
+        Self { columns, storage: Storage::Packed(packed) }
+    }
+
+    /// The bytes and the number of rows, unless there were too many to hold in memory.
+    pub fn packed(&self) -> Option<(&[u8], u32)> {
+        match &self.storage {
+            Storage::Packed(packed) => Some((packed, u32::from_ne_bytes(*packed.first_chunk()?))),
+            Storage::Spilled(_) => None,
+        }
+    }
+
+    /// Shows `visit` each row. Rows that were spilled can be visited only once.
+    pub fn for_each(&mut self, mut visit: impl FnMut(Slot)) {
+        let descriptor = Descriptor::new(&self.columns);
+        let slot = Slot::new(descriptor);
+        match &mut self.storage {
+            Storage::Spilled(store) => {
+                while store.next_into(slot) {
+                    error::check_for_interrupts();
+                    visit(slot);
+                }
+            }
+            Storage::Packed(packed) => {
+                let (tuples, trailer) = unpack(packed);
+                let mut foreign = (!trailer.is_empty()).then(|| (RowTypes::decode(trailer), Scratch::new()));
+                for tuple in tuples {
+                    error::check_for_interrupts();
+                    // SAFETY: an aligned tuple with these columns, in a buffer that outlives the loop.
+                    unsafe { slot.hold(tuple.as_ptr()) };
+                    let Some((types, scratch)) = &mut foreign else {
+                        visit(slot);
+                        continue;
+                    };
+                    let outer = memory::current_context();
+                    scratch.run(|| {
+                        let row =
+                            records::renumber_row(descriptor, slot.values(), &mut |number| types.local_number(number));
+                        // SAFETY: a tuple with these columns; the outer context outlives the visit.
+                        unsafe {
+                            slot.hold(form(descriptor, &row).as_ptr());
+                            memory::in_context(outer, || visit(slot));
+                        }
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// A minimal tuple in the current memory context.
+fn form<'a>(descriptor: Descriptor, row: &[Value]) -> &'a [u8] {
+    // SAFETY: the arrays match the descriptor, and a minimal tuple starts with its length.
+    descriptor.with_arrays(row, |values, nulls| unsafe {
+        let tuple = compat::form_minimal_tuple(descriptor.as_ptr(), values, nulls);
+        std::slice::from_raw_parts(tuple.cast(), (*tuple).t_len as usize)
+    })
+}
+
+/// Takes rows from the executor, and keeps them past the rollback of its subtransaction.
+pub struct Builder {
+    columns: Vec<Column>,
+    packed: Vec<u8>,
+    row_types: RowTypes,
+    memory_bytes: usize,
+    spilled: Option<Tuplestore>,
+    scratch: Scratch,
+    outer_context: sys::MemoryContext,
+    outer_owner: sys::ResourceOwner,
+}
+
+impl Builder {
+    pub fn new(memory_bytes: usize) -> Self {
+        Self {
+            columns: Vec::new(),
+            packed: vec![0; HEADER_BYTES],
+            row_types: RowTypes::default(),
+            memory_bytes,
+            spilled: None,
+            scratch: Scratch::new(),
+            outer_context: memory::current_context(),
+            // SAFETY: a backend has one thread.
+            outer_owner: unsafe { sys::CurrentResourceOwner },
+        }
+    }
+
+    pub fn start(&mut self, descriptor: Descriptor) {
+        self.columns = descriptor.columns().into_iter().flatten().collect();
+    }
+
+    pub fn push(&mut self, slot: Slot) {
+        let descriptor = slot.descriptor();
+        self.scratch.run(|| {
+            let flatten = |(attribute, value): (&sys::FormData_pg_attribute, Value)| match value.0 {
+                // SAFETY: the attribute says that it is a varlena.
+                Some(varlena) if attribute.attlen == -1 => Value(Some(unsafe { datum::flatten(varlena) })),
+                _ => value,
+            };
+            let values = descriptor.attributes().zip(slot.values()).map(flatten);
+            let row = records::renumber_row(descriptor, values, &mut |number| self.row_types.remember(number));
+            match &mut self.spilled {
+                Some(store) => store.push_values(descriptor, &row),
+                None => append(&mut self.packed, form(descriptor, &row)),
+            }
+        });
+        if self.spilled.is_none() && self.packed.len() > self.memory_bytes {
+            self.spill();
+        }
+    }
+
+    fn spill(&mut self) {
+        // SAFETY: both outlive the subtransaction; its rollback restores the owner after an error.
+        let mut store = unsafe {
+            let inner_owner = sys::CurrentResourceOwner;
+            sys::CurrentResourceOwner = self.outer_owner;
+            let store = memory::in_context(self.outer_context, || Tuplestore::new(false));
+            sys::CurrentResourceOwner = inner_owner;
+            store
+        };
+        let packed = Buffer::copy_of(&std::mem::take(&mut self.packed));
+        Rows::from_packed(self.columns.clone().into(), packed).for_each(|row| store.push(row));
+        self.spilled = Some(store);
+    }
+
+    pub fn finish(mut self) -> Rows {
+        let storage = self.spilled.take().map(Storage::Spilled).unwrap_or_else(|| {
+            let trailer = self.row_types.encode();
+            self.packed[4..HEADER_BYTES].copy_from_slice(&(trailer.len() as u32).to_ne_bytes());
+            Storage::Packed(Buffer::concat(self.packed.len() + trailer.len(), [&self.packed[..], &trailer]))
+        });
+        Rows { columns: std::mem::take(&mut self.columns).into(), storage }
+    }
+}
+
+fn append(packed: &mut Vec<u8>, tuple: &[u8]) {
+    packed.extend_from_slice(tuple);
+    packed.resize(packed.len().next_multiple_of(ALIGNMENT), 0);
+    let count = packed.first_chunk_mut().expect("the header");
+    *count = (u32::from_ne_bytes(*count) + 1).to_ne_bytes();
+}

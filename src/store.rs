@@ -1,0 +1,160 @@
+//! Shared memory: entries, computations in progress, jobs for workers, and counters.
+//!
+//! # Locking rules
+//!
+//! 1. Locks are taken in this order: a database's log cursor, the flights, one shard.
+//!    The jobs' and the database list's locks are taken alone.
+//! 2. Under a lock there is no SQL, no waiting and no allocation of shared memory. Allocate first,
+//!    lock afterwards, and free after unlocking.
+//! 3. Following a pointer may map a segment, which can raise. A change therefore looks up every
+//!    address that it needs before its first write.
+//! 4. Readers copy what they need and keep no pointer, so nothing is pinned or counted.
+//! 5. Whatever replaces, changes or removes an entry advances its stripe, under the shard's lock.
+//!    A backend's private copy of an entry is good while the stripe stands still.
+
+mod blob;
+mod chains;
+mod database;
+mod entry;
+mod flight;
+mod invalidate;
+mod jobs;
+mod label;
+mod marks;
+mod memo;
+mod node;
+mod publish;
+mod read;
+mod shard;
+mod space;
+mod validate;
+mod waiting;
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use once_cell::sync::OnceCell;
+
+pub use database::{Counter, Database};
+pub use entry::{Draft, Entry, Facts, Form, Kind, Name, Summary};
+pub use flight::{Claim, Ending, Flight, Plan};
+pub use invalidate::Invalidation;
+pub use label::{Label, Labels};
+pub use waiting::Seat;
+
+use crate::pg::dsa::{Area, LARGEST_CLASS_BYTES, Pointer};
+use crate::pg::latch::Signal;
+use crate::pg::lwlock::LwLock;
+use crate::pg::{process, random, xact};
+
+const SHARDS: usize = 16;
+const STRIPES: usize = 1024;
+const SIGNALS: usize = 32;
+
+/// Keeps what one process writes off the cache lines that others read.
+#[repr(C, align(128))]
+struct Padded<T>(T);
+
+/// The root of the area. It starts as zeros, and a place for each backend follows it.
+#[repr(C)]
+struct Shared {
+    /// Never changes. Callers choose keys, so they must not know how those hash.
+    seed: u64,
+    stripes: Padded<[AtomicU32; STRIPES]>,
+    shards: [Padded<LwLock<shard::Shard>>; SHARDS],
+    space: space::Space,
+    /// The first of the computations in progress. The lock also covers the backends' places.
+    flights: Padded<LwLock<Pointer>>,
+    /// Each is given when a flight ends whose hash selects it.
+    landings: [Signal; SIGNALS],
+    /// Given when any flight ends, for those that wait under `max_computations`.
+    vacancy: Signal,
+    jobs: LwLock<jobs::Jobs>,
+    /// The first database.
+    databases: LwLock<Pointer>,
+}
+
+pub struct Store {
+    area: Area,
+    shared: &'static Shared,
+    places: &'static [waiting::Place],
+    hasher: foldhash::quality::FixedState,
+}
+
+// SAFETY: a backend has one thread.
+unsafe impl Sync for Store {}
+// SAFETY: as above.
+unsafe impl Send for Store {}
+
+static STORE: OnceCell<Store> = OnceCell::new();
+
+impl Store {
+    /// `None` if the system has no shared memory to give. Call it inside a transaction.
+    #[inline]
+    pub fn get() -> Option<&'static Self> {
+        STORE.get_or_try_init(|| xact::optional(Self::attach).ok_or(())).ok()
+    }
+
+    /// For a worker that has no transaction yet. Raises on failure.
+    pub fn get_or_raise() -> &'static Self {
+        STORE.get_or_init(Self::attach)
+    }
+
+    fn attach() -> Self {
+        let (area, root) = Area::attach(c"pg_stampede", Self::create_root);
+        // A FATAL error runs no destructor, and others may be waiting for this process.
+        process::on_exit(|| {
+            if let Some(store) = STORE.get() {
+                store.abandon_own_flights();
+                store.release_own_job();
+            }
+        });
+        // SAFETY: the root is never freed, and the area stays mapped.
+        let (shared, places) = unsafe {
+            let shared = area.address::<Shared>(root);
+            (&*shared, std::slice::from_raw_parts(shared.add(1).cast(), process::backend_limit()))
+        };
+        Self { area, shared, places, hasher: foldhash::quality::FixedState::with_seed(shared.seed) }
+    }
+
+    fn create_root(area: &Area) -> Pointer {
+        // An allocation past the size classes starts on a page, as the padding needs.
+        const { assert!(size_of::<Shared>() > LARGEST_CLASS_BYTES) };
+        let size = size_of::<Shared>() + process::backend_limit() * size_of::<waiting::Place>();
+        let root = area.allocate(size).expect("a new area has no size limit");
+        // SAFETY: the allocation is ours alone, and zeros are valid for all but locks and signals.
+        unsafe {
+            area.address::<u8>(root).write_bytes(0, size);
+            let shared = &mut *area.address::<Shared>(root);
+            shared.seed = random::draw();
+            shared.shards.iter().for_each(|shard| shard.0.initialize(area.tranche));
+            shared.flights.0.initialize(area.tranche);
+            shared.jobs.initialize(area.tranche);
+            shared.databases.initialize(area.tranche);
+            shared.landings.iter().chain([&shared.vacancy]).for_each(|signal| signal.initialize());
+        }
+        root
+    }
+
+    #[inline]
+    pub fn hash(&self, bytes: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(bytes);
+        hasher.finish()
+    }
+
+    /// Shards and stripes take the high bits of a hash, and buckets the low ones.
+    #[inline]
+    fn shard(&self, hash: u64) -> &LwLock<shard::Shard> {
+        &self.shared.shards[(hash >> 32) as usize % SHARDS].0
+    }
+
+    #[inline]
+    fn stripe(&self, hash: u64) -> &AtomicU32 {
+        &self.shared.stripes.0[(hash >> 32) as usize % STRIPES]
+    }
+
+    fn advance_stripe(&self, hash: u64) {
+        self.stripe(hash).fetch_add(1, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,103 @@
+//! This backend's copies of small, hot entries. A hit on one takes no lock and writes nothing that
+//! another backend reads.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::SeqCst;
+
+use foldhash::fast::FixedState;
+
+use super::Store;
+use super::entry::{Entry, Form, Header, Name};
+use crate::pg::{Buffer, Local};
+
+const TOTAL_BYTES: usize = 4 << 20;
+const LARGEST_BYTES: usize = 32 << 10;
+/// Colder entries are read in place, which also keeps their hit counts exact.
+const HOT_HITS: u64 = 32;
+/// How long hits go unreported to eviction and the views, while more keep coming.
+const REPORT_EVERY_US: i64 = 250_000;
+/// A full memo starts over at most this often, so that a larger working set does not churn it.
+const TURNOVER_US: i64 = 5_000_000;
+
+struct Copy {
+    name: Name,
+    header: Header,
+    bytes: Box<[u8]>,
+    unreported_hits: u64,
+    reported_at: i64,
+}
+
+impl Copy {
+    fn size(&self) -> usize {
+        2 * size_of::<Self>() + self.name.bytes.len() + self.bytes.len()
+    }
+
+    fn report(&mut self, store: &Store, now: i64) {
+        if self.unreported_hits > 0 {
+            store.add_hits(&self.name, std::mem::take(&mut self.unreported_hits), now);
+        }
+        self.reported_at = now;
+    }
+}
+
+struct Memo {
+    copies: HashMap<u64, Copy, FixedState>,
+    bytes: usize,
+    emptied_at: i64,
+}
+
+static MEMO: Local<Memo> =
+    Local::new(Memo { copies: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0, emptied_at: 0 });
+
+fn slot(name: &Name, form: Form) -> u64 {
+    name.hash ^ form as u64
+}
+
+#[inline]
+pub fn recall(store: &Store, name: &Name, form: Form, now: i64) -> Option<Entry> {
+    let mut memo = MEMO.borrow();
+    let copy = memo.copies.get_mut(&slot(name, form))?;
+    if copy.header.stripe != store.stripe(name.hash).load(SeqCst)
+        || copy.header.form != form
+        || copy.name.bytes != name.bytes
+    {
+        copy.report(store, now);
+        return None;
+    }
+    copy.unreported_hits += 1;
+    if now - copy.reported_at > REPORT_EVERY_US {
+        copy.report(store, now);
+    }
+    Some(Entry { header: copy.header, bytes: Buffer::copy_of(&copy.bytes), is_counted: true })
+}
+
+pub fn offer(store: &Store, name: &Name, entry: &Entry, hits: u64, now: i64) {
+    if hits < HOT_HITS || entry.bytes.len() + name.bytes.len() > LARGEST_BYTES {
+        return;
+    }
+    let mut memo = MEMO.borrow();
+    let slot = slot(name, entry.header.form);
+    if memo.bytes > TOTAL_BYTES && now - memo.emptied_at > TURNOVER_US {
+        memo.copies.drain().for_each(|(_, mut copy)| copy.report(store, now));
+        (memo.bytes, memo.emptied_at) = (0, now);
+    }
+    if let Some(mut old) = memo.copies.remove(&slot) {
+        old.report(store, now);
+        memo.bytes -= old.size();
+    }
+    if memo.bytes <= TOTAL_BYTES {
+        let copy = Copy {
+            name: name.clone(),
+            header: entry.header,
+            bytes: entry.bytes[..].into(),
+            unreported_hits: 0,
+            reported_at: now,
+        };
+        memo.bytes += copy.size();
+        memo.copies.insert(slot, copy);
+    }
+}
+
+pub fn report_all(store: &Store, now: i64) {
+    MEMO.borrow().copies.values_mut().for_each(|copy| copy.report(store, now));
+}

@@ -1,0 +1,191 @@
+//! An entry as it lies in shared memory.
+
+use std::cell::Cell;
+use std::slice;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::Store;
+use super::blob::{self, Blob};
+use super::chains::Link;
+use super::entry::{Draft, Facts, Form, Name};
+use super::label::{Label, Labels};
+use super::space::Reservation;
+use crate::pg::Oid;
+use crate::pg::dsa::Pointer;
+
+/// Followed by its links, the first for its name and the others for its labels, and then by its
+/// name, labels, extras and query. Cells are under the shard's exclusive lock, and atomics under
+/// its shared lock.
+#[repr(C)]
+pub struct Head {
+    pub hash: u64,
+    pub facts: Cell<Facts>,
+    pub first_stored_at: Cell<i64>,
+    pub hits: AtomicU64,
+    /// The bits of an `f64`.
+    pub rank: AtomicU64,
+    pub useful_until: AtomicI64,
+    /// No refresh starts before this.
+    pub retry_at: AtomicI64,
+    /// Refreshes that have failed in a row.
+    pub failures: AtomicU32,
+    pub bodies: [Cell<Blob>; 3],
+    name_len: u32,
+    labels_len: u32,
+    extras_len: u32,
+    query_len: u16,
+    link_count: u16,
+}
+
+/// A node that is either private or in a locked shard for `'a`.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub pointer: Pointer,
+    start: *const Head,
+    pub head: &'a Head,
+}
+
+impl Store {
+    pub(super) fn label_hash(&self, database: Oid, label: Label) -> u64 {
+        std::hash::BuildHasher::hash_one(&self.hasher, (database, label))
+    }
+}
+
+fn indexed_labels<'a>(draft: &Draft<'a>) -> impl Iterator<Item = Label<'a>> {
+    draft.labels.iter().filter(|label| label.is_indexed())
+}
+
+impl<'a> Node<'a> {
+    /// # Safety
+    /// `pointer` is a node that nobody frees during `'a`.
+    #[inline]
+    pub unsafe fn at(store: &'a Store, pointer: Pointer) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let start = store.area.address::<Head>(pointer);
+            Self { pointer, start, head: &*start }
+        }
+    }
+
+    /// The node that holds a link, as a table yields it.
+    #[inline]
+    pub fn of_link((pointer, link): (Pointer, &'a Link)) -> Self {
+        // SAFETY: a link lies within its node, which lives as long as it does.
+        unsafe {
+            let start = std::ptr::from_ref(link).byte_sub(link.offset as usize).cast::<Head>();
+            Self { pointer: pointer - u64::from(link.offset), start, head: &*start }
+        }
+    }
+
+    /// The allocations that [`Self::build`] fills.
+    pub fn sizes(name: &Name, draft: &Draft) -> Vec<usize> {
+        let links = (1 + indexed_labels(draft).count()) * size_of::<Link>();
+        let bytes = name.bytes.len() + draft.labels.as_bytes().len() + draft.extras.len() + draft.query.len();
+        let bodies = draft.bodies.iter().flat_map(|body| blob::piece_sizes(body.len()));
+        [size_of::<Head>() + links + bytes].into_iter().chain(bodies).collect()
+    }
+
+    /// Makes a private node in `space`, which has the [`Self::sizes`].
+    pub fn build(store: &'a Store, mut space: Reservation, name: &Name, draft: &Draft, now: i64) -> Self {
+        let pointer = space.next_piece();
+        let label_hashes = indexed_labels(draft).map(|label| store.label_hash(draft.facts.database, label));
+        let hashes: Vec<u64> = [name.hash].into_iter().chain(label_hashes).collect();
+        let head = Head {
+            hash: name.hash,
+            facts: Cell::new(draft.facts),
+            first_stored_at: Cell::new(now),
+            hits: AtomicU64::new(0),
+            rank: AtomicU64::new(0),
+            useful_until: AtomicI64::new(draft.useful_until),
+            retry_at: AtomicI64::new(0),
+            failures: AtomicU32::new(0),
+            bodies: draft.bodies.map(|body| Cell::new(Blob::write(store, &mut space, body))),
+            name_len: name.bytes.len() as u32,
+            labels_len: draft.labels.as_bytes().len() as u32,
+            extras_len: draft.extras.len() as u32,
+            query_len: draft.query.len().try_into().expect("the query is clipped"),
+            link_count: hashes.len().try_into().expect("labels are limited"),
+        };
+        // SAFETY: the allocation is ours alone, and has room for all that is written here.
+        unsafe {
+            let start = store.area.address::<u8>(pointer);
+            start.cast::<Head>().write(head);
+            let mut offset = size_of::<Head>();
+            for hash in hashes {
+                start.add(offset).cast::<Link>().write(Link::new(hash as u32, offset));
+                offset += size_of::<Link>();
+            }
+            for part in [&name.bytes, draft.labels.as_bytes(), draft.extras, draft.query] {
+                start.add(offset).copy_from_nonoverlapping(part.as_ptr(), part.len());
+                offset += part.len();
+            }
+            space.keep();
+            Self::at(store, pointer)
+        }
+    }
+
+    #[inline]
+    pub fn links(self) -> &'a [Link] {
+        // SAFETY: the layout that `build` made.
+        unsafe { slice::from_raw_parts(self.start.add(1).cast(), self.head.link_count.into()) }
+    }
+
+    #[inline]
+    fn part(self, offset: u32, len: u32) -> &'a [u8] {
+        // SAFETY: the layout that `build` made.
+        unsafe {
+            slice::from_raw_parts(self.links().as_ptr_range().end.cast::<u8>().add(offset as usize), len as usize)
+        }
+    }
+
+    #[inline]
+    pub fn name(self) -> &'a [u8] {
+        self.part(0, self.head.name_len)
+    }
+
+    #[inline]
+    pub fn labels(self) -> &'a Labels {
+        Labels::new(self.part(self.head.name_len, self.head.labels_len))
+    }
+
+    #[inline]
+    pub fn extras(self) -> &'a [u8] {
+        self.part(self.head.name_len + self.head.labels_len, self.head.extras_len)
+    }
+
+    pub fn query(self) -> &'a [u8] {
+        self.part(self.head.name_len + self.head.labels_len + self.head.extras_len, self.head.query_len.into())
+    }
+
+    #[inline]
+    pub fn facts(self) -> Facts {
+        self.head.facts.get()
+    }
+
+    #[inline]
+    pub fn body(self, form: Form) -> Blob {
+        self.head.bodies[form as usize].get()
+    }
+
+    fn own_size(self) -> usize {
+        self.query().as_ptr_range().end as usize - self.start as usize
+    }
+
+    pub fn size(self) -> usize {
+        self.own_size() + self.head.bodies.iter().map(|body| body.get().footprint()).sum::<usize>()
+    }
+
+    pub fn rank(self) -> f64 {
+        f64::from_bits(self.head.rank.load(Relaxed))
+    }
+
+    /// # Safety
+    /// The node is private, and is not used again.
+    pub unsafe fn free(self, store: &Store) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.head.bodies.iter().for_each(|body| body.get().free(store));
+            store.free(self.pointer, self.own_size());
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Adding and changing entries.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Store;
+use super::blob::{self, Blob};
+use super::entry::{Draft, Facts, Form, Name};
+use super::flight::Flight;
+use super::node::Node;
+use super::shard::Removed;
+use crate::pg::clock;
+use crate::policy::eviction;
+
+impl Store {
+    /// Stores what `flight` computed, marked with the invalidations that it met on the way, unless
+    /// a later computation has been stored already. False if there is no room.
+    pub fn publish(&self, flight: &Flight, name: &Name, draft: &Draft) -> bool {
+        let (now, sizes) = (clock::now_us(), Node::sizes(name, draft));
+        let shard = self.shard(name.hash);
+        let past_hits = shard.shared().find(self, name).map_or(0, |old| old.head.hits.load(Relaxed));
+        let rank = eviction::rank(self.floor(), past_hits + 1, draft.facts.timing.delta_us, sizes.iter().sum());
+        self.grow(shard, draft.labels.iter().filter(|label| label.is_indexed()).count(), rank);
+        let Some(space) = self.reserve(&sizes, rank) else { return false };
+        let node = Node::build(self, space, name, draft, now);
+
+        let mut removed = Removed::new(self);
+        // An invalidation marks the flights and then visits the shards, so under both locks it
+        // has either marked this flight or has yet to find its entry.
+        let flights = self.shared.flights.0.shared();
+        let mut facts = draft.facts;
+        flight.apply_marks(&flights, draft.labels, &mut facts);
+        node.head.facts.set(facts);
+        let mut shard = shard.exclusive();
+        let old = shard.find(self, name);
+        let is_superseded = old.is_some_and(|old| old.facts().timing.began_at > facts.timing.began_at);
+        if is_superseded || !shard.has_buckets() {
+            removed.discard(node);
+            return is_superseded;
+        }
+        if let Some(old) = old {
+            node.head.hits.store(old.head.hits.load(Relaxed), Relaxed);
+            node.head.first_stored_at.set(old.head.first_stored_at.get());
+        }
+        if facts.timing.is_void {
+            node.head.useful_until.store(0, Relaxed);
+        }
+        self.rerank(node, now);
+        // SAFETY: the old node was found in this shard, and the new one is still private.
+        unsafe {
+            if let Some(old) = old.map(|old| old.pointer) {
+                shard.remove(old, &mut removed);
+            }
+            shard.add(self, node);
+        }
+        true
+    }
+
+    pub fn remove(&self, name: &Name) {
+        let shard = self.shard(name.hash);
+        if shard.shared().find(self, name).is_none() {
+            return;
+        }
+        let mut removed = Removed::new(self);
+        let mut shard = shard.exclusive();
+        if let Some(pointer) = shard.find(self, name).map(|node| node.pointer) {
+            // SAFETY: found in this shard just now.
+            unsafe { shard.remove(pointer, &mut removed) };
+        }
+    }
+
+    /// Shows `visit` the node under a shared lock, if it still holds the result that `facts` describe.
+    fn with_same<T>(&self, name: &Name, facts: &Facts, visit: impl FnOnce(Node) -> T) -> Option<T> {
+        let shard = self.shard(name.hash).shared();
+        shard.find(self, name).filter(|node| node.holds(facts)).map(visit)
+    }
+
+    /// Keeps another form of a stored result, if the entry stays within `limit` bytes.
+    pub fn add_form(&self, name: &Name, facts: &Facts, form: Form, body: &[u8], limit: usize) {
+        let wanted = |node: Node| node.body(form).is_empty() && node.result_bytes() + body.len() <= limit;
+        let Some(rank) = self.with_same(name, facts, |node| wanted(node).then(|| node.rank())).flatten() else {
+            return;
+        };
+        let Some(mut space) = self.reserve(&blob::piece_sizes(body.len()).collect::<Vec<_>>(), rank) else { return };
+        let blob = Blob::write(self, &mut space, body);
+        let shard = self.shard(name.hash).exclusive();
+        if let Some(node) = shard.find(self, name).filter(|node| node.holds(facts) && wanted(*node)) {
+            node.head.bodies[form as usize].set(blob);
+            space.keep();
+        }
+    }
+
+    /// Takes the turn to refresh a result, which only one caller gets in each back-off.
+    /// `pause_us` gives the back-off after a number of failures, for a refresh that never reports.
+    pub fn take_refresh_turn(&self, name: &Name, facts: &Facts, now: i64, pause_us: impl FnOnce(u32) -> i64) -> bool {
+        let take = |node: Node| {
+            let retry_at = node.head.retry_at.load(Relaxed);
+            retry_at <= now && {
+                let next = now + pause_us(node.head.failures.load(Relaxed) + 1);
+                node.head.retry_at.compare_exchange(retry_at, next, Relaxed, Relaxed).is_ok()
+            }
+        };
+        self.with_same(name, facts, take).unwrap_or(false)
+    }
+
+    /// Starts a back-off for the result under `name`, if there is one.
+    pub fn back_off(&self, name: &Name, now: i64, pause_us: impl FnOnce(u32) -> i64) {
+        if let Some(node) = self.shard(name.hash).shared().find(self, name) {
+            let failures = node.head.failures.fetch_add(1, Relaxed) + 1;
+            node.head.retry_at.store(now + pause_us(failures), Relaxed);
+        }
+    }
+
+    /// Whether the last refresh of a result failed, and it is too early for the next.
+    pub fn is_backing_off(&self, name: &Name, facts: &Facts, now: i64) -> bool {
+        let is_waiting = |node: Node| node.head.failures.load(Relaxed) > 0 && node.head.retry_at.load(Relaxed) > now;
+        self.with_same(name, facts, is_waiting).unwrap_or(false)
+    }
+}
+
+impl Node<'_> {
+    fn holds(self, facts: &Facts) -> bool {
+        let own = self.facts();
+        (own.timing.began_at, own.timing.delta_us, own.kind)
+            == (facts.timing.began_at, facts.timing.delta_us, facts.kind)
+    }
+
+    fn result_bytes(self) -> usize {
+        Form::ALL.iter().map(|form| self.body(*form).len()).sum()
+    }
+}

@@ -1,0 +1,104 @@
+//! Copying entries out.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::entry::{Entry, Form, Header, Kind, Name, Summary};
+use super::node::Node;
+use super::{Store, memo};
+use crate::pg::{Buffer, Oid};
+use crate::policy::eviction;
+
+/// An entry that is being read is not among the first to go, whenever it expired.
+const GRACE_US: i64 = 1_000_000;
+
+impl Store {
+    #[inline]
+    pub fn read(&self, name: &Name, form: Form, now: i64) -> Option<Entry> {
+        memo::recall(self, name, form, now).or_else(|| self.read_shared(name, form))
+    }
+
+    fn read_shared(&self, name: &Name, wanted: Form) -> Option<Entry> {
+        let shard = self.shard(name.hash).shared();
+        let node = shard.find(self, name)?;
+        let form = if node.body(wanted).is_empty() { Form::Rows } else { wanted };
+        let (body, labels, extras) = (node.body(form), node.labels().as_bytes(), node.extras());
+        let header = Header {
+            facts: node.facts(),
+            form,
+            stored_forms: Form::ALL.map(|form| !node.body(form).is_empty()),
+            body_len: body.len(),
+            labels_len: labels.len(),
+            stripe: self.stripe(name.hash).load(SeqCst),
+        };
+        // SAFETY: the shard is locked.
+        let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| contents);
+        let bytes = Buffer::concat(body.len() + labels.len() + extras.len(), pieces.chain([labels, extras]));
+        Some(Entry { header, bytes, is_counted: false })
+    }
+
+    /// Notes that `entry` was served.
+    #[inline]
+    pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) {
+        if !entry.is_counted {
+            let hits = self.add_hits(name, 1, now);
+            memo::offer(self, name, entry, hits, now);
+        }
+    }
+
+    /// Returns the entry's hits so far.
+    pub(super) fn add_hits(&self, name: &Name, count: u64, now: i64) -> u64 {
+        let shard = self.shard(name.hash).shared();
+        shard.find(self, name).map_or(0, |node| {
+            let hits = node.head.hits.fetch_add(count, Relaxed) + count;
+            self.rerank(node, now);
+            hits
+        })
+    }
+
+    pub(super) fn rerank(&self, node: Node, now: i64) {
+        let rank =
+            eviction::rank(self.floor(), node.head.hits.load(Relaxed) + 1, node.facts().timing.delta_us, node.size());
+        node.head.rank.store(rank.to_bits(), Relaxed);
+        if node.head.useful_until.load(Relaxed) < now + GRACE_US {
+            node.head.useful_until.store(now + GRACE_US, Relaxed);
+        }
+    }
+
+    /// Visits a database's servable results, each under its shard's lock.
+    fn for_each_result(&self, database: Oid, mut visit: impl FnMut(Node)) {
+        for shard in &self.shared.shards {
+            let shard = shard.0.shared();
+            for node in shard.nodes(self, 0) {
+                let facts = node.facts();
+                if facts.database == database && facts.kind == Kind::Rows && !facts.timing.is_void {
+                    visit(node);
+                }
+            }
+        }
+    }
+
+    pub fn summaries(&self, database: Oid, now: i64) -> Vec<Summary> {
+        memo::report_all(self, now);
+        let mut summaries = Vec::new();
+        self.for_each_result(database, |node| {
+            summaries.push(Summary {
+                facts: node.facts(),
+                name: node.name().to_vec(),
+                labels: node.labels().as_bytes().to_vec(),
+                extras: node.extras().to_vec(),
+                query: node.query().to_vec(),
+                bytes: node.size(),
+                hits: node.head.hits.load(Relaxed),
+                first_stored_at: node.head.first_stored_at.get(),
+            });
+        });
+        summaries
+    }
+
+    /// The number of a database's results, and their bytes.
+    pub fn totals(&self, database: Oid) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        self.for_each_result(database, |node| (count, bytes) = (count + 1, bytes + node.size()));
+        (count, bytes)
+    }
+}
