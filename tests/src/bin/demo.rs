@@ -91,8 +91,8 @@ impl Demo {
             ("Cold start, pg_stampede", Route::Cached, Duration::ZERO),
             ("Steady, pg_stampede", Route::Cached, STEADY_PERIOD),
         ];
-        let [cold_direct, steady_direct, cold_cached, steady_cached] = rows
-            .map(|(name, route, period)| with_progress(name, || self.measure(name, route, period)));
+        let [cold_direct, steady_direct, cold_cached, steady_cached] =
+            rows.map(|(name, route, period)| with_progress(name, || self.measure(name, route, period)));
         let headings = ["reads", "computations", "waited", "p50", "p99"].map(String::from);
 
         println!(
@@ -130,9 +130,7 @@ waited:        reads that ran the report or waited for it.",
         };
         let mut reads: Vec<Read> = thread::scope(|scope| {
             let sessions = self.readers.iter_mut();
-            let threads: Vec<_> = sessions
-                .map(|session| scope.spawn(|| keep_reading(session)))
-                .collect();
+            let threads: Vec<_> = sessions.map(|session| scope.spawn(|| keep_reading(session))).collect();
             threads.into_iter().flat_map(join).collect()
         });
         let computations = self.probe.executions(&self.cluster) - computations_before;
