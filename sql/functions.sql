@@ -24,7 +24,8 @@ BEGIN
             'The rows of a query as the type of the first argument, through the cache'),
         ('cache_peek', '%s', 'pg_catalog.jsonb', 'A cached result, or NULL; never computes or waits'),
         ('cache_refresh', '%s, background boolean DEFAULT false', 'boolean',
-            'Computes and stores a result now; false if it cannot be cached')
+            'Computes and stores a result now; false if it cannot be cached'),
+        ('cache_keep_warm', '%s', 'pg_catalog.void', 'Computes a result and keeps it fresh, read or not')
     ) AS f (name, arguments, result, description)
     LOOP
         EXECUTE pg_catalog.format($f$
@@ -44,11 +45,14 @@ CREATE FUNCTION @extschema@.cache_invalidate(
     soft boolean DEFAULT false
 ) RETURNS pg_catalog.void LANGUAGE c AS 'MODULE_PATHNAME';
 
+CREATE FUNCTION @extschema@.cache_stop_warming(key pg_catalog.text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+
 CREATE FUNCTION @extschema@.cache_clear() RETURNS pg_catalog.void LANGUAGE c AS 'MODULE_PATHNAME';
 
 CREATE FUNCTION @extschema@.cache_stats_reset() RETURNS pg_catalog.void LANGUAGE c AS 'MODULE_PATHNAME';
 
 COMMENT ON FUNCTION @extschema@.cache_invalidate IS
     'Removes or expires the entries of a key, key prefix, tag or relation when the transaction commits';
+COMMENT ON FUNCTION @extschema@.cache_stop_warming IS 'Takes a key off the warm list; returns the number of rows removed';
 COMMENT ON FUNCTION @extschema@.cache_clear IS 'Empties this database''s cache on this server, at once';
 COMMENT ON FUNCTION @extschema@.cache_stats_reset IS 'Zeroes the counters of cache_stats';

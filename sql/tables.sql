@@ -18,22 +18,43 @@ CREATE TABLE @extschema@.cache_rules (
 COMMENT ON TABLE @extschema@.cache_rules IS
     'Options for the calls that leave them out; the row with the longest key_prefix that matches applies';
 
-CREATE FUNCTION @extschema@.cache_announce_change() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.cache_announce_change IS 'Makes every connection read the table again';
+CREATE FUNCTION @extschema@.cache_announce_rules() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.cache_announce_rules IS 'Makes every connection read cache_rules again';
 
 -- For each row, since logical replication fires no statement triggers.
 CREATE TRIGGER announce_change AFTER INSERT OR UPDATE OR DELETE ON @extschema@.cache_rules
-    FOR EACH ROW EXECUTE FUNCTION @extschema@.cache_announce_change();
+    FOR EACH ROW EXECUTE FUNCTION @extschema@.cache_announce_rules();
 ALTER TABLE @extschema@.cache_rules ENABLE ALWAYS TRIGGER announce_change;
 
+-- The library reads and writes the columns by position.
 CREATE TABLE @extschema@.cache_warm_list (
-    key pg_catalog.text NOT NULL
+    id pg_catalog.bytea PRIMARY KEY,
+    key pg_catalog.text NOT NULL,
+    query pg_catalog.text NOT NULL,
+    role pg_catalog.regrole NOT NULL,
+    login pg_catalog.regrole NOT NULL,
+    settings pg_catalog.text[] NOT NULL,
+    params pg_catalog.text[] NOT NULL,
+    param_types pg_catalog.regtype[] NOT NULL,
+    tags pg_catalog.text[] NOT NULL,
+    scope pg_catalog.text,
+    LIKE @extschema@.cache_rules INCLUDING CONSTRAINTS
 );
+ALTER TABLE @extschema@.cache_warm_list DROP key_prefix, DROP enabled;
 
 COMMENT ON TABLE @extschema@.cache_warm_list IS 'The calls that cache_keep_warm keeps fresh';
 
+CREATE FUNCTION @extschema@.cache_announce_warm_list() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.cache_announce_warm_list IS 'Has cache_warm_list read again';
+
+CREATE TRIGGER announce_change AFTER INSERT OR UPDATE ON @extschema@.cache_warm_list
+    FOR EACH ROW EXECUTE FUNCTION @extschema@.cache_announce_warm_list();
+ALTER TABLE @extschema@.cache_warm_list ENABLE ALWAYS TRIGGER announce_change;
+
 SELECT pg_catalog.pg_extension_config_dump('@extschema@.cache_rules', '');
-SELECT pg_catalog.pg_extension_config_dump('@extschema@.cache_warm_list', '');
+-- A dropped role prints as a number, which may be another role's where the dump is restored.
+SELECT pg_catalog.pg_extension_config_dump('@extschema@.cache_warm_list',
+    'WHERE role IN (SELECT oid FROM pg_catalog.pg_roles) AND login IN (SELECT oid FROM pg_catalog.pg_roles)');
 
 CREATE TABLE @extschema@.cache_log (
     xid bigint NOT NULL,

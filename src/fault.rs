@@ -63,6 +63,8 @@ pub enum Fault {
     TooManyWaiters(Text),
     #[error("cache_invalidate takes exactly one of key, prefix, tag and relation")]
     NotOneSelector,
+    #[error("cannot keep key \"{0}\" warm")]
+    NotWarmable(Text, String),
     #[error("{0} requires pg_stampede in shared_preload_libraries")]
     NotPreloaded(&'static str),
     #[error("extension \"pg_stampede\" is not installed in this database")]
@@ -77,7 +79,7 @@ impl Fault {
             Self::Null(_) | Self::NoTtl(_) => ERRCODE_NULL_VALUE_NOT_ALLOWED,
             Self::BadOption { .. } | Self::NotOneSelector => ERRCODE_INVALID_PARAMETER_VALUE,
             Self::TooLong { .. } | Self::TooMany { .. } => ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-            Self::NotOneSelect | Self::RowDomain(_) => ERRCODE_FEATURE_NOT_SUPPORTED,
+            Self::NotOneSelect | Self::RowDomain(_) | Self::NotWarmable(..) => ERRCODE_FEATURE_NOT_SUPPORTED,
             Self::SideEffect { .. } => ERRCODE_READ_ONLY_SQL_TRANSACTION,
             Self::NeedsItself(_) => ERRCODE_INVALID_RECURSION,
             Self::ParameterCount { .. } => ERRCODE_SYNTAX_ERROR,
@@ -92,6 +94,7 @@ impl Fault {
     fn detail(&self) -> Option<String> {
         Some(match self {
             Self::TooLong { bytes, limit, .. } => format!("It has {bytes} bytes, and the limit is {limit}."),
+            Self::NotWarmable(_, reason) => format!("It is never cached, because {reason}."),
             Self::TooMany { limit, .. } => format!("The limit is {limit}."),
             Self::SideEffect { how, .. } => format!("The query, or a view or function that it uses, contains {how}."),
             Self::ParameterCount { expected, given } => format!("The query takes {expected}, and params has {given}."),

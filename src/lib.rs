@@ -26,6 +26,10 @@ extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["v
 pub extern "C-unwind" fn _PG_init() {
     config::register();
     query::install_hook();
+    if pg::preload::is_in_progress() {
+        store::Writes::install();
+        worker::register_launcher();
+    }
 }
 
 /// `cargo pgrx test` looks for this module at the crate's root.

@@ -2,6 +2,7 @@
 
 pub mod catalog;
 pub mod clock;
+pub mod commit;
 pub mod compat;
 pub mod datum;
 pub mod dsa;
@@ -15,6 +16,7 @@ pub mod lock;
 pub mod lwlock;
 pub mod memory;
 pub mod node;
+pub mod preload;
 pub mod process;
 pub mod random;
 pub mod table;

@@ -17,10 +17,11 @@ mod statement;
 mod vary;
 
 pub use analysis::{Analysis, analyze};
+pub use context::SETTINGS as CONTEXT_SETTINGS;
 pub use execute::{Run, run};
 pub use footprint::{Footprint, Traits};
 pub use json::{require_distinct_names, to_json, to_jsonb};
 pub use observe::{Observation, install_hook, pass_outward};
-pub use params::Params;
+pub use params::{Param, Params};
 pub use rows::Rows;
 pub use vary::{append_field, append_settings, describe_settings};

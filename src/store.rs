@@ -26,12 +26,14 @@ mod node;
 mod publish;
 mod read;
 mod shard;
+mod sightings;
 mod space;
 mod validate;
 mod waiting;
+mod writes;
 
 use std::hash::{BuildHasher, Hasher};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 use once_cell::sync::OnceCell;
 
@@ -41,11 +43,12 @@ pub use flight::{Claim, Ending, Flight, Plan};
 pub use invalidate::Invalidation;
 pub use label::{Label, Labels};
 pub use waiting::Seat;
+pub use writes::{WARM_LIST, Writes};
 
 use crate::pg::dsa::{Area, LARGEST_CLASS_BYTES, Pointer};
 use crate::pg::latch::Signal;
 use crate::pg::lwlock::LwLock;
-use crate::pg::{process, random, xact};
+use crate::pg::{clock, process, random, xact};
 
 const SHARDS: usize = 16;
 const STRIPES: usize = 1024;
@@ -60,9 +63,12 @@ struct Padded<T>(T);
 struct Shared {
     /// Never changes. Callers choose keys, so they must not know how those hash.
     seed: u64,
+    timestamp_offset_us: AtomicI64,
     stripes: Padded<[AtomicU32; STRIPES]>,
     shards: [Padded<LwLock<shard::Shard>>; SHARDS],
     space: space::Space,
+    /// See `sightings`.
+    slow_statements: [AtomicU64; sightings::CAPACITY],
     /// The first of the computations in progress. The lock also covers the backends' places.
     flights: Padded<LwLock<Pointer>>,
     /// Each is given when a flight ends whose hash selects it.
@@ -141,6 +147,16 @@ impl Store {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(bytes);
         hasher.finish()
+    }
+
+    /// Follows the system's time only when that moves, so that one moment always shows the same.
+    pub fn timestamp_offset_us(&self) -> i64 {
+        const TOLERANCE_US: i64 = 2000;
+        let (offset, measured) = (&self.shared.timestamp_offset_us, clock::timestamp_offset_us());
+        if (offset.load(Ordering::Relaxed) - measured).abs() > TOLERANCE_US {
+            offset.store(measured, Ordering::Relaxed);
+        }
+        offset.load(Ordering::Relaxed)
     }
 
     /// Shards and stripes take the high bits of a hash, and buckets the low ones.

@@ -1,3 +1,6 @@
 //! Background workers.
 
+mod launcher;
 mod refresh;
+
+pub use launcher::register as register_launcher;

@@ -1,14 +1,24 @@
 //! Changing what is cached.
 
-use super::arguments::{SHARED_COUNT, request};
+use super::arguments::{SHARED_COUNT, request, required};
 use crate::engine::{self, Session};
 use crate::fault::Fault;
 use crate::pg::datum::Value;
 use crate::pg::fmgr::{Arguments, export};
 use crate::pg::{Datum, Oid, watch};
-use crate::store::{Label, Store};
+use crate::store::{Label, Store, Writes};
 
-export!(cache_invalidate, cache_refresh, cache_clear, cache_stats_reset, cache_announce_change, cache_validate);
+export!(
+    cache_invalidate,
+    cache_refresh,
+    cache_keep_warm,
+    cache_stop_warming,
+    cache_clear,
+    cache_stats_reset,
+    cache_announce_rules,
+    cache_announce_warm_list,
+    cache_validate
+);
 
 /// What a `void` function or a trigger returns.
 const NOTHING: Value = Value(Some(Datum::null()));
@@ -31,6 +41,15 @@ fn cache_refresh(arguments: Arguments) -> Value {
     refresh(&request(arguments)).into()
 }
 
+fn cache_keep_warm(arguments: Arguments) -> Value {
+    engine::keep_warm(&request(arguments));
+    NOTHING
+}
+
+fn cache_stop_warming(arguments: Arguments) -> Value {
+    engine::stop_warming(required("key", arguments.text(0))).into()
+}
+
 fn cache_clear(_: Arguments) -> Value {
     engine::clear();
     NOTHING
@@ -44,8 +63,14 @@ fn cache_stats_reset(_: Arguments) -> Value {
 }
 
 /// The trigger that makes every backend read `cache_rules` again.
-fn cache_announce_change(arguments: Arguments) -> Value {
+fn cache_announce_rules(arguments: Arguments) -> Value {
     watch::announce(arguments.triggering_relation());
+    NOTHING
+}
+
+/// The trigger that has the warm list read again after a restore.
+fn cache_announce_warm_list(_: Arguments) -> Value {
+    Writes::note_warm_list_change();
     NOTHING
 }
 

@@ -20,17 +20,10 @@ fn cache_rows(arguments: Arguments) -> Value {
         check_fit(&rows.columns, &expected.iter().flatten().collect::<Vec<_>>());
     }
     let mut result = arguments.result_set(&rows.columns);
-    match expected.filter(|columns| columns.contains(&None)) {
-        None => rows.for_each(|row| result.rows.push(row)),
-        Some(with_dropped) => {
-            rows.for_each(|row| {
-                let mut values = row.values();
-                let spread = with_dropped
-                    .iter()
-                    .map(|column| column.as_ref().and_then(|_| values.next()).unwrap_or(Value::NULL));
-                result.push_with(|| spread.collect());
-            });
-        }
+    if expected.is_some_and(|columns| columns.contains(&None)) {
+        rows.for_each(|row| result.push_with(|| row.values().collect()));
+    } else {
+        rows.for_each(|row| result.rows.push(row));
     }
     Value::NULL
 }

@@ -1,6 +1,6 @@
 //! Seeing what the cache does. The install script names these columns, in this order.
 
-use crate::engine::{self, Session};
+use crate::engine::{self, Cache, Session};
 use crate::pg::datum::Value;
 use crate::pg::fmgr::{Arguments, export};
 use crate::pg::{Oid, catalog, clock, process, sys, xact};
@@ -12,8 +12,9 @@ fn text(text: impl AsRef<[u8]>) -> Value {
     Value::bytes(text.as_ref())
 }
 
-fn moment(at_us: i64) -> Value {
-    clock::to_timestamp(at_us).into()
+fn timestamps(cache: Cache) -> impl Fn(i64) -> Value {
+    let offset_us = cache.store.timestamp_offset_us();
+    move |at_us| (at_us + offset_us).into()
 }
 
 fn count(count: impl TryInto<i64>) -> Value {
@@ -38,8 +39,9 @@ fn cache_last_call(arguments: Arguments) -> Value {
 
 fn cache_list_entries(arguments: Arguments) -> Value {
     let mut result = arguments.result_set(&[]);
-    let now = clock::now_us();
-    for entry in Session::current().cache().into_iter().flat_map(|cache| engine::entries(cache, visibility())) {
+    let Some(cache) = Session::current().cache() else { return Value::NULL };
+    let (now, moment) = (clock::now_us(), timestamps(cache));
+    for entry in engine::entries(cache, visibility()) {
         let (summary, labels) = (&entry.summary, Labels::new(&entry.summary.labels));
         let (facts, timing) = (summary.facts, summary.facts.timing);
         let mut tags: Vec<&[u8]> =
@@ -73,8 +75,9 @@ fn cache_list_entries(arguments: Arguments) -> Value {
 
 fn cache_list_activity(arguments: Arguments) -> Value {
     let (mut result, is_visible) = (arguments.result_set(&[]), visibility());
-    let flights = Session::current().cache().into_iter().flat_map(|cache| cache.store.activity(process::database()));
-    for flight in flights.filter(|flight| is_visible(flight.role)) {
+    let Some(cache) = Session::current().cache() else { return Value::NULL };
+    let moment = timestamps(cache);
+    for flight in cache.store.activity(process::database()).into_iter().filter(|flight| is_visible(flight.role)) {
         result.push_with(|| {
             vec![
                 text(flight.key),

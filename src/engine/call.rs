@@ -11,7 +11,7 @@ use crate::fault::Fault;
 use crate::pg::{Error, catalog, datum, lock, sys, xact};
 use crate::policy::options::Options;
 use crate::query::{self, Analysis, Footprint, Params, Traits};
-use crate::store::{Label, Name, Store};
+use crate::store::{Label, Name, Store, Writes};
 
 /// A longer name is replaced by its cryptographic hash.
 const NAME_BYTES: usize = 2048;
@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         let is_enabled_by_rule = rule.is_none_or(|rule| rule.enabled);
         let options = options.or((!is_enabled_by_rule).then(Options::default));
         let options = nesting::constrain(options.unwrap_or_else(|| Fault::NoTtl(request.key.into()).raise()));
-        if options.invalidate_on_write {
+        if options.invalidate_on_write && Writes::get().is_none() {
             Fault::NotPreloaded("invalidate_on_write").raise();
         }
         let analysis = query::analyze(request.query, &request.params, may_wait)?;
@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
         name.bytes.extend_from_slice(&self.analysis.digest);
         query::append_field(&mut name.bytes, Some(self.request.key));
         query::append_field(&mut name.bytes, self.request.scope);
-        self.params.0.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
+        self.params.values.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
         query::append_settings(&mut name.bytes, &footprint.settings, footprint.traits, self.is_scoped());
         seal(cache.store, &mut name);
         Ok(Target { cache, name, fingerprint })

@@ -150,7 +150,7 @@ impl Miss {
         let is_news = timing.began_at + timing.delta_us + margin_us > call.began_at;
         let is_valid = setback.freshness(call) == Freshness::Fresh && failure::is_shareable(&failed.error);
         (is_news && is_valid).then(|| {
-            setback.pass_outward();
+            setback.pass_outward(call);
             failed
         })
     }

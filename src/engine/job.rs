@@ -1,4 +1,4 @@
-//! A refresh on its way to a background worker.
+//! Work on its way to a background worker.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,19 +7,25 @@ use super::caller::Caller;
 use super::request::Request;
 use crate::pg::Oid;
 use crate::pg::process::{self, WorkerKind};
+use crate::store::Store;
 
 /// One for each job: a worker that was used again would carry state from tenant to tenant.
 const WORKER: WorkerKind = WorkerKind { name: c"pg_stampede refresh", main: c"pg_stampede_refresh_main" };
+
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    /// There is nothing to do if a computation has begun after `moment`.
+    Refresh { moment: i64, is_early: bool },
+    /// For a row of the warm list. Its parameters are text, which only its own role may convert.
+    Warm { id: Vec<u8>, params: Vec<(Oid, Option<Vec<u8>>)> },
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Job<R> {
     pub database: Oid,
     pub caller: Caller,
     pub request: R,
-    /// There is nothing to do if a computation has begun after this.
-    pub moment: i64,
-    /// XFetch drew it.
-    pub is_early: bool,
+    pub errand: Errand,
 }
 
 impl<'a> Job<Request<'a>> {
@@ -28,9 +34,12 @@ impl<'a> Job<Request<'a>> {
     }
 }
 
-/// False if no worker can be had.
-pub fn post(call: &Call, target: &Target, moment: i64, is_early: bool) -> bool {
-    let job = Job { database: process::database(), caller: Caller::current(), request: call.request, moment, is_early };
-    let encoded = postcard::to_stdvec(&job).expect("plain data");
-    target.cache.store.post_job(target.name.hash, &encoded, |ticket| WORKER.start(ticket))
+/// Jobs with the same `subject` are the same work. False if no worker can be had.
+pub fn post(store: &Store, subject: u64, caller: Caller, request: &Request, errand: Errand) -> bool {
+    let job = Job { database: process::database(), caller, request, errand };
+    store.post_job(subject, &postcard::to_stdvec(&job).expect("plain data"), |ticket| WORKER.start(ticket))
+}
+
+pub fn post_refresh(call: &Call, target: &Target, moment: i64, is_early: bool) -> bool {
+    post(target.cache.store, target.name.hash, Caller::current(), call.request, Errand::Refresh { moment, is_early })
 }

@@ -4,16 +4,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::answer::Forms;
 use super::call::{self, Call, Target};
-use super::failure;
 use super::lookup::{self, Extras, Found};
 use super::nesting::{self, Inherited};
 use super::report::Reason;
+use super::{failure, tracking};
 use crate::config;
 use crate::pg::{Error, clock, process, random, watch, xact};
 use crate::policy::freshness::Timing;
 use crate::policy::refresh;
 use crate::query::{self, Observation, Run, Traits};
-use crate::store::{Counter, Draft, Ending, Facts, Flight, Form, Kind, Label, Labels, Name};
+use crate::store::{Counter, Draft, Ending, Facts, Flight, Form, Kind, Label, Labels, Name, Writes};
 
 pub struct Computed {
     pub forms: Forms,
@@ -50,7 +50,10 @@ pub fn lead(
     previous: Option<&Found>,
 ) -> Result<Computed, Failed> {
     target.cache.database.count(Counter::Computations, 1);
-    let began_at = clock::now_us();
+    if let Some(writes) = Writes::get() {
+        writes.catch_up();
+    }
+    let began_at = clock::next_us();
     let compute = || query::run(&call.analysis, &call.params, config::max_entry_bytes());
     let (Run { rows, observation }, inherited) = nesting::enter(Some(&target.name), call.options, began_at, compute);
     let mut landing = Landing::new(call, target, flight, began_at, labels, observation, &inherited);
@@ -63,7 +66,9 @@ pub fn lead(
             let mut forms = Forms::new(rows);
             let is_wanted = |other: &Form| {
                 *other == form
-                    || previous.is_some_and(|old| old.flaw.is_none() && old.entry.header.stored_forms[*other as usize])
+                    || previous.is_some_and(|old| {
+                        old.flaw != Some(Reason::SchemaChanged) && old.entry.header.stored_forms[*other as usize]
+                    })
             };
             let unkept = landing.keep_result(&mut forms, Form::ALL.map(|form| is_wanted(&form))).err();
             Ok(Computed { forms, as_of: landing.timing.as_of, unkept })
@@ -209,12 +214,16 @@ impl<'a> Landing<'a> {
         };
         let draft = Draft {
             facts,
-            useful_until: self.timing.useful_until(&call.options),
+            useful_until: if kind == Kind::Rows && tracking::is_renewable(call) {
+                i64::MAX
+            } else {
+                self.timing.useful_until(&call.options)
+            },
             labels: Labels::new(&self.labels),
             extras: &extras.encode(),
             query: if kind == Kind::Rows { call.shown_query() } else { &[] },
             bodies,
         };
-        self.target.cache.store.publish(&self.flight, name, &draft)
+        self.target.cache.store.publish(Some(&self.flight), name, &draft)
     }
 }

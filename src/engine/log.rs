@@ -54,7 +54,7 @@ impl Record {
 
     fn write(&self, table: &Table) {
         let pruned_below = self.pruned_below.map(|xid| xid as i64);
-        table.insert(&[
+        table.insert([
             (self.xid as i64).into(),
             Value::bytes(&self.selector),
             self.soft_at.into(),

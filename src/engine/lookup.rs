@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::call::{self, Call, Target};
 use super::report::Reason;
-use super::{nesting, pending};
+use super::{nesting, pending, tracking};
 use crate::pg::xact;
 use crate::policy::freshness::Freshness;
 use crate::query::{self, Observation, Traits};
@@ -112,7 +112,10 @@ fn examine(call: &Call, target: &Target, entry: Entry) -> Result<Verdict, Reason
     if xact::has_id() && pending::selects(entry.labels().iter()) {
         return Err(Reason::OwnInvalidation);
     }
-    Ok(Verdict::Found(Found { entry, observation, flaw: None }))
+    let mut found = Found { entry, observation, flaw: None };
+    let observed = found.observation.as_ref().map(|seen| &seen.footprint);
+    found.flaw = tracking::objection(call, observed, || found.current_at());
+    Ok(Verdict::Found(found))
 }
 
 impl Found {
@@ -126,15 +129,16 @@ impl Found {
 
     /// Tells the computation that made this call, if one did, what it is given.
     #[inline]
-    pub fn pass_outward(&self) {
+    pub fn pass_outward(&self, call: &Call) {
         if nesting::is_nested() {
             self.observation.iter().for_each(|observation| query::pass_outward(&observation.footprint));
-            nesting::pass_outward(self.entry.facts().timing.as_of, self.current_at(), self.entry.labels().iter());
+            let current_at = if call.options.invalidate_on_write { call.began_at } else { self.current_at() };
+            nesting::pass_outward(self.entry.facts().timing.as_of, current_at, self.entry.labels().iter());
         }
     }
 
     /// The last moment at which the result was known to be up to date.
-    pub fn current_at(&self) -> i64 {
+    fn current_at(&self) -> i64 {
         self.entry.facts().timing.began_at - Extras::decode(self.entry.extras()).lag_us
     }
 }

@@ -7,7 +7,7 @@ use super::lead::{Computed, Failed};
 use super::lookup::{self, Found};
 use super::report::{self, LastCall, Reason, Status};
 use super::request::Request;
-use super::{failure, job, nesting};
+use super::{failure, job, nesting, tracking};
 use crate::config;
 use crate::pg::{Error, clock, guc, random};
 use crate::policy::freshness::Freshness;
@@ -25,7 +25,7 @@ pub fn read(request: &Request, form: Form) -> Answer {
     request.check();
     loop {
         let call = Call::new(request, began_at, true).unwrap_or_else(|error| fail(error));
-        let (target, found) = match locate(&call, form) {
+        let (target, mut found) = match locate(&call, form) {
             Ok(located) => located,
             Err(reason) => {
                 drop(miss);
@@ -33,13 +33,17 @@ pub fn read(request: &Request, form: Form) -> Answer {
             }
         };
         let freshness = found.as_ref().map(|found| found.freshness(&call));
+        let is_due =
+            freshness != Some(Freshness::Fresh) || found.as_ref().is_some_and(|found| is_due_early(&call, found));
+        if let Some(found) = found.take_if(|found| is_due && tracking::renew(&call, &target, found)) {
+            return serve(&call, &target, found, form, Status::Hit, Some(Reason::Renewed));
+        }
         let found = match (found, freshness, trouble.take()) {
             (Some(found), Some(Freshness::Fresh), _) if miss.has_waited => {
                 return serve(&call, &target, found, form, Status::Coalesced, None);
             }
             (Some(found), Some(Freshness::Fresh), _) => {
                 drop(miss);
-                let is_due = is_due_early(&call, &found);
                 return serve_and_refresh(&call, &target, found, form, is_due, Status::Hit);
             }
             (Some(found), Some(Freshness::Stale), None) => {
@@ -94,11 +98,17 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
     };
     // Whether something is cached is no property of the data.
     nesting::refuse_inside_computation(b"cache_peek()");
-    let (target, found) = match locate(&call, form) {
+    let (target, mut found) = match locate(&call, form) {
         Ok(located) => located,
         Err(reason) => return missed(Status::Bypass, reason),
     };
-    match (found.as_ref().map(|found| found.freshness(&call)), found) {
+    let freshness = found.as_ref().map(|found| found.freshness(&call));
+    if let Some(found) =
+        found.take_if(|found| freshness != Some(Freshness::Fresh) && tracking::renew(&call, &target, found))
+    {
+        return Some(serve(&call, &target, found, form, Status::Hit, Some(Reason::Renewed)));
+    }
+    match (freshness, found) {
         (Some(Freshness::Fresh), Some(found)) => Some(serve(&call, &target, found, form, Status::Hit, None)),
         (Some(Freshness::Stale), Some(found)) => {
             Some(serve(&call, &target, found, form, Status::Stale, Some(Reason::Expired)))
@@ -157,7 +167,7 @@ fn start_refresh(call: &Call, target: &Target, found: &Found, form: Form, is_ear
         return None;
     }
     let is_worth_a_worker = !is_early || facts.timing.delta_us >= WORKER_COST_US;
-    if is_worth_a_worker && job::post(call, target, facts.timing.began_at, is_early) {
+    if is_worth_a_worker && job::post_refresh(call, target, facts.timing.began_at, is_early) {
         return None;
     }
     match coalesce::try_lead(call, target, form, found)? {
@@ -177,7 +187,7 @@ fn serve(call: &Call, target: &Target, found: Found, form: Form, status: Status,
     let (store, facts) = (target.cache.store, *found.entry.facts());
     store.count_hit(&target.name, &found.entry, call.began_at);
     target.cache.database.count(Counter::TimeSavedUs, facts.timing.delta_us as u64);
-    found.pass_outward();
+    found.pass_outward(call);
     call.report(status, reason, facts.timing.as_of);
     if found.entry.header.form != Form::Rows {
         return Answer::Value(found.entry.into_body());

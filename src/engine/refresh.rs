@@ -56,7 +56,8 @@ pub fn refresh_in_background(request: &Request) -> bool {
     match locate(&call, Form::Rows) {
         Err(reason) => finish(Status::Bypass, reason),
         Ok((target, _))
-            if target.cache.store.is_in_flight(&target.name) || job::post(&call, &target, call.began_at, false) =>
+            if target.cache.store.is_in_flight(&target.name)
+                || job::post_refresh(&call, &target, call.began_at, false) =>
         {
             finish(Status::Miss, Reason::InBackground)
         }

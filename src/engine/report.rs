@@ -48,6 +48,14 @@ pub enum Reason {
     Invalidated,
     #[error("an object or role that the query uses has changed")]
     SchemaChanged,
+    #[error("a table that the query or one of its policies reads has been written to")]
+    Written,
+    #[error("this standby has replayed a commit, and cannot tell which tables it wrote to")]
+    Replayed,
+    #[error("writes cannot be tracked for a foreign table, sequence, access method or C function that the query uses")]
+    Untracked,
+    #[error("the entry was renewed, since nothing that it read has changed")]
+    Renewed,
     #[error("the entry lacks one of the call's tags")]
     MissingTag,
     #[error("this call refreshed the entry")]

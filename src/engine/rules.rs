@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 
+use crate::pg::datum::Value;
 use crate::pg::table::{Sight, Table};
 use crate::pg::{Datum, Oid, datum};
 use crate::policy::options::{Choices, Kind, OPTIONS};
@@ -35,6 +36,17 @@ pub fn choices_from(value: impl Fn(usize) -> Option<Datum>) -> Choices {
             Kind::Factor | Kind::Fraction => f64::from_bits(word as u64),
         })
     }))
+}
+
+/// The reverse of [`choices_from`].
+pub fn values_of(choices: &Choices) -> impl Iterator<Item = Value> {
+    let value = |(&(_, kind), choice): (&(&str, Kind), f64)| match kind {
+        Kind::Duration => Value::from(choice as i64),
+        Kind::Count => Value::from(choice as i32),
+        Kind::Flag => Value::from(choice != 0.0),
+        Kind::Factor | Kind::Fraction => Value::from(choice),
+    };
+    OPTIONS.iter().zip(choices.0).map(move |(option, choice)| choice.map(|choice| value((option, choice))).into())
 }
 
 impl Rules {

@@ -22,7 +22,10 @@ pub struct Cache {
 pub struct Session {
     pub(super) log: Log,
     pub(super) rules: Rules,
-    pub warm_list: Oid,
+    pub(super) warm_list: Oid,
+    /// Whoever may execute these may read through the cache, and have results kept warm.
+    pub(super) reading_function: Oid,
+    pub(super) warming_function: Oid,
     watch: Watch,
     cache: Cell<Option<Cache>>,
     /// Quiet while the log has nothing new.
@@ -58,11 +61,13 @@ impl Session {
         };
         let log = Log { table: find(c"cache_log")?, index: find(c"cache_log_xid")?, bell: find(c"cache_log_bell")? };
         let (rules, warm_list) = (find(c"cache_rules")?, find(c"cache_warm_list")?);
-        [log.table, log.index, rules].into_iter().for_each(|id| watch.add(Topic::Relation(id)));
+        [log.table, log.index, rules, warm_list].into_iter().for_each(|id| watch.add(Topic::Relation(id)));
         Some(Self {
             log,
             rules: Rules::load(rules),
             warm_list,
+            reading_function: catalog::find_function(c"cache_rows", schema)?,
+            warming_function: catalog::find_function(c"cache_keep_warm", schema)?,
             watch,
             cache: Cell::new(None),
             bell: RefCell::new(None),

@@ -195,6 +195,26 @@ pub fn extension_schema(name: &CStr) -> Option<Oid> {
     schema
 }
 
+/// The databases that take connections, templates aside. Works with no database connected.
+pub fn open_databases() -> Vec<Oid> {
+    use super::table::{Sight, Table};
+    let mut ids = Vec::new();
+    Table::read(sys::DatabaseRelationId).scan_all(Sight::Catalog, |row| {
+        // SAFETY: a row of pg_database.
+        let database = unsafe { row.form::<sys::FormData_pg_database>() };
+        let is_half_dropped = database.datconnlimit < -1;
+        ids.extend((database.datallowconn && !database.datistemplate && !is_half_dropped).then_some(database.oid));
+    });
+    ids
+}
+
+/// One of the functions of this name in `schema`.
+pub fn find_function(name: &CStr, schema: Oid) -> Option<Oid> {
+    // SAFETY: the cache's first key is a name.
+    let namesakes = unsafe { list(cache::PROCNAMEARGSNSP, name.as_ptr().into(), 1) };
+    namesakes.into_iter().map(|(_, id)| id).find(|id| function(*id).is_some_and(|row| row.pronamespace == schema))
+}
+
 pub fn has_privileges_of(role: Oid) -> bool {
     // SAFETY: catalog lookups only.
     unsafe { sys::has_privs_of_role(sys::GetUserId(), role) }

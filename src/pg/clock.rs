@@ -16,13 +16,25 @@ pub fn now_us() -> i64 {
     time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
+/// Waits for the clock to tick, so that all that has been timed so far is strictly earlier.
+pub fn next_us() -> i64 {
+    let start = now_us();
+    std::iter::repeat_with(now_us).find(|now| *now > start).unwrap_or(start)
+}
+
 pub fn timestamp() -> sys::TimestampTz {
     // SAFETY: no preconditions.
     unsafe { sys::GetCurrentTimestamp() }
 }
 
-pub fn to_timestamp(at_us: i64) -> sys::TimestampTz {
-    timestamp() + (at_us - now_us())
+/// What turns a time on our clock into a timestamp.
+pub fn timestamp_offset_us() -> i64 {
+    let measure = || {
+        let (before, timestamp, after) = (now_us(), timestamp(), now_us());
+        (after - before, timestamp - before)
+    };
+    // The quickest of a few readings was not interrupted.
+    [measure(), measure(), measure()].into_iter().min().unwrap_or_default().1
 }
 
 /// A past timestamp on our clock; one in the future counts as now.

@@ -213,3 +213,41 @@ pub unsafe fn set_signal_handler(signal: c_int, handler: SignalHandler) {
     // SAFETY: the caller's promise.
     unsafe { pqsignal(signal, handler) }
 }
+
+/// `PgStat_SubXactStatus`, which pgrx does not bind.
+#[repr(C)]
+pub struct TransactionStats {
+    nest_level: c_int,
+    previous: *mut Self,
+    #[cfg(feature = "pg15")]
+    pending_drops: sys::dlist_head,
+    #[cfg(not(feature = "pg15"))]
+    pending_drops: sys::dclist_head,
+    pub first: *mut sys::PgStat_TableXactStatus,
+}
+
+/// Goes up, under the lock that snapshots take, whenever a transaction that wrote ends.
+pub fn ended_transactions() -> u64 {
+    const PROC_ARRAY_LOCK: usize = 4;
+    // SAFETY: shared memory that every backend has, read under its lock.
+    unsafe {
+        let _lock = super::lwlock::LwLock::built_in(PROC_ARRAY_LOCK).shared();
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return (*sys::ShmemVariableCache).xactCompletionCount;
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        return (*sys::TransamVariables).xactCompletionCount;
+    }
+}
+
+pub fn may_execute(role: sys::Oid, function: sys::Oid) -> bool {
+    let execute = sys::ACL_EXECUTE as sys::AclMode;
+    // SAFETY: raises if there is no such function.
+    let verdict = unsafe {
+        #[cfg(feature = "pg15")]
+        let verdict = sys::pg_proc_aclcheck(function, role, execute);
+        #[cfg(not(feature = "pg15"))]
+        let verdict = sys::object_aclcheck(sys::ProcedureRelationId, function, role, execute);
+        verdict
+    };
+    verdict == sys::AclResult::ACLCHECK_OK
+}

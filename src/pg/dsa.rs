@@ -34,7 +34,7 @@ impl Area {
         // SAFETY: the anchor is used under its lock only. An area that is not yet pinned goes
         // with the rollback that follows an error.
         unsafe {
-            let _lock = (*sys::MainLWLockArray.add(ADDIN_SHMEM_INIT_LOCK).cast::<LwLock<()>>()).exclusive();
+            let _lock = LwLock::built_in(ADDIN_SHMEM_INIT_LOCK).exclusive();
             let mut found = false;
             let anchor = sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &mut found).cast::<Anchor>();
             if !found {

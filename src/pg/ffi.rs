@@ -51,6 +51,7 @@ guarded! {
     fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;
+    fn pgstat_get_xact_stack_level(level: c_int) -> *mut c_void;
     fn RegisterTimeout(id: c_int, handler: unsafe extern "C-unwind" fn()) -> c_int;
     fn enable_timeout_after(id: c_int, delay_ms: c_int);
     fn enable_timeout_every(id: c_int, first_at: i64, delay_ms: c_int);

@@ -143,8 +143,10 @@ pub struct ResultSet {
 }
 
 impl ResultSet {
-    /// What `row` allocates is freed again.
+    /// `row` gives no values for dropped columns. What it allocates is freed again.
     pub fn push_with(&mut self, row: impl FnOnce() -> Vec<Value>) {
-        self.scratch.get_or_insert_with(Scratch::new).run(|| self.rows.push_values(self.descriptor, &row()));
+        self.scratch
+            .get_or_insert_with(Scratch::new)
+            .run(|| self.rows.push_values(self.descriptor, &self.descriptor.spread(row())));
     }
 }

@@ -67,6 +67,14 @@ pub fn work_mem_bytes() -> usize {
     unsafe { sys::work_mem as usize * 1024 }
 }
 
+/// Has `hook` called with each new value of a built-in boolean setting that has no hook of its own.
+pub fn on_assign_flag(name: &CStr, hook: extern "C-unwind" fn(bool, *mut std::ffi::c_void)) {
+    let setting = all().into_iter().find(|setting| setting.name() == name).expect("a built-in setting");
+    assert_eq!(setting.record().vartype, sys::config_type::PGC_BOOL);
+    // SAFETY: the record's type was checked.
+    unsafe { (*setting.0.cast::<sys::config_bool>()).assign_hook.get_or_insert(hook) };
+}
+
 /// When this backend, or the postmaster before it, last read the configuration files.
 #[inline]
 pub fn loaded_at() -> sys::TimestampTz {

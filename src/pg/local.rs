@@ -13,9 +13,14 @@ impl<T> Local<T> {
         Self(Mutex::new(value))
     }
 
+    /// For code that must not panic.
+    pub fn try_borrow(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock()
+    }
+
     /// Never hold the guard across SQL, which may call the cache again.
     #[inline]
     pub fn borrow(&self) -> MutexGuard<'_, T> {
-        self.0.try_lock().expect("backend-local state is already in use")
+        self.try_borrow().expect("backend-local state is already in use")
     }
 }

@@ -72,8 +72,13 @@ pub fn blockers_of(pid: i32) -> Vec<i32> {
 /// Takes, for the life of the process, a lock that dropping, renaming, moving or cloning this
 /// database must wait for. `None` if one of those is under way.
 pub fn occupy_database() -> Option<*const sys::LOCK> {
-    let fields = (0, sys::DatabaseRelationId.to_u32(), process::database().to_u32(), 0);
-    let local = compat::try_lock(&tag(sys::LockTagType::LOCKTAG_OBJECT, fields), sys::RowExclusiveLock, true)?;
+    fn database_tag() -> sys::LOCKTAG {
+        tag(sys::LockTagType::LOCKTAG_OBJECT, (0, sys::DatabaseRelationId.to_u32(), process::database().to_u32(), 0))
+    }
+    let local = compat::try_lock(&database_tag(), sys::RowExclusiveLock, true)?;
+    // A process that ends outside a transaction releases no such lock by itself.
+    // SAFETY: a valid tag; the call only warns if the lock is not held.
+    process::on_exit(|| _ = unsafe { sys::LockRelease(&database_tag(), sys::RowExclusiveLock as i32, true) });
     // SAFETY: a held lock on an object always has its entry in the shared lock table.
     Some(unsafe { (*local).lock })
 }

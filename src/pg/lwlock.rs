@@ -21,6 +21,17 @@ pub struct LwLock<T> {
 pub struct SharedGuard<'a, T>(&'a LwLock<T>);
 pub struct ExclusiveGuard<'a, T>(SharedGuard<'a, T>);
 
+impl LwLock<()> {
+    /// One of the server's own locks, by its number in `lwlocknames.h`.
+    ///
+    /// # Safety
+    /// There is a lock with this number.
+    pub unsafe fn built_in(number: usize) -> &'static Self {
+        // SAFETY: the caller's promise.
+        unsafe { &*sys::MainLWLockArray.add(number).cast() }
+    }
+}
+
 impl<T> LwLock<T> {
     /// # Safety
     /// No other process can reach the lock yet.

@@ -93,6 +93,29 @@ impl WorkerKind {
         worker
     }
 
+    /// Has the postmaster run one worker for as long as the server runs. Needs preloading.
+    pub fn register(&self) {
+        const RESTART_AFTER_S: i32 = 5;
+        // SAFETY: a complete description.
+        unsafe { sys::RegisterBackgroundWorker(&mut self.describe(0, RESTART_AFTER_S)) }
+    }
+
+    /// Runs a worker and waits for its end. False if the postmaster has no slot free.
+    pub fn run(&self, argument: u64) -> bool {
+        let mut worker =
+            sys::BackgroundWorker { bgw_notify_pid: pid(), ..self.describe(argument, sys::BGW_NEVER_RESTART) };
+        let mut handle = ptr::null_mut();
+        // SAFETY: a complete description, and the handle that registering gave.
+        unsafe {
+            let is_registered = sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle);
+            if is_registered {
+                sys::WaitForBackgroundWorkerShutdown(handle);
+                sys::pfree(handle.cast());
+            }
+            is_registered
+        }
+    }
+
     /// Asks the postmaster for a worker that runs once. False if it has no slot free.
     pub fn start(&self, argument: u64) -> bool {
         // SAFETY: a complete description.
@@ -131,7 +154,7 @@ pub fn handle_signals() {
     }
 }
 
-/// Connects a worker. An invalid role means the bootstrap superuser.
+/// Connects a worker. An invalid database means none, and an invalid role the bootstrap superuser.
 pub fn connect(database: Oid, role: Oid) {
     // SAFETY: called once, in a worker.
     unsafe { sys::BackgroundWorkerInitializeConnectionByOid(database, role, 0) }

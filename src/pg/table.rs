@@ -68,6 +68,13 @@ impl Table {
         Self { relation: unsafe { sys::table_open(id, sys::RowExclusiveLock as i32) }, release: sys::NoLock as i32 }
     }
 
+    /// For writers that take turns, and so never delete the same row. Readers are not held up.
+    pub fn write_alone(id: Oid) -> Self {
+        // SAFETY: a valid lock mode.
+        unsafe { sys::LockRelationOid(id, sys::ShareUpdateExclusiveLock as i32) };
+        Self::write(id)
+    }
+
     pub fn column(&self, name: &CStr) -> i16 {
         // SAFETY: an open relation and a valid C string.
         unsafe { sys::get_attnum((*self.relation).rd_id, name.as_ptr()) }
@@ -116,9 +123,10 @@ impl Table {
         self.scan(Oid::INVALID, &[], sight, visit);
     }
 
-    /// Fires no triggers and checks no constraints.
-    pub fn insert(&self, row: &[Value]) {
+    /// Takes no values for dropped columns, fires no triggers and checks no constraints.
+    pub fn insert(&self, row: impl IntoIterator<Item = Value>) {
         let descriptor = self.descriptor();
+        let row = &descriptor.spread(row);
         // SAFETY: the arrays match the descriptor, and our tables have plain indexes only.
         descriptor.with_arrays(row, |values, nulls| unsafe {
             sys::CatalogTupleInsert(self.relation, sys::heap_form_tuple(descriptor.as_ptr(), values, nulls));
@@ -142,9 +150,22 @@ impl Row<'_> {
         unsafe { sys::HeapTupleHeaderGetRawXmin((*self.tuple).t_data) }
     }
 
+    /// # Safety
+    /// `Form` is the fixed part of this catalog's rows.
+    pub unsafe fn form<Form>(&self) -> &Form {
+        // SAFETY: the caller's promise.
+        unsafe { &*sys::heap_tuple_get_struct(self.tuple) }
+    }
+
     pub fn values(self) -> Vec<Value> {
         // SAFETY: a tuple of this table.
         unsafe { self.table.descriptor().deform(self.tuple) }
+    }
+
+    /// Without dropped columns.
+    pub fn live_values(self) -> Vec<Value> {
+        let columns = self.table.descriptor().attributes().zip(self.values());
+        columns.filter(|(attribute, _)| !attribute.attisdropped).map(|(_, value)| value).collect()
     }
 
     pub fn get(self, column: &CStr) -> Option<Datum> {

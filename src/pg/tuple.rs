@@ -93,6 +93,13 @@ impl Descriptor {
         self.attributes().map(|attribute| (!attribute.attisdropped).then(|| column(attribute))).collect()
     }
 
+    /// Puts `values` into the columns that have not been dropped.
+    pub fn spread(self, values: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        let mut values = values.into_iter();
+        let next = |attribute: &sys::FormData_pg_attribute| if attribute.attisdropped { None } else { values.next() };
+        self.attributes().map(next).map(|value| value.unwrap_or(Value::NULL)).collect()
+    }
+
     /// Calls `build` with the two arrays that PostgreSQL's tuple builders take.
     pub fn with_arrays<T>(self, row: &[Value], build: impl FnOnce(*mut Datum, *mut bool) -> T) -> T {
         assert_eq!(row.len(), self.attributes().len());

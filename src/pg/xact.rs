@@ -155,6 +155,15 @@ impl Horizon {
         }
     }
 
+    /// A snapshot lists only ids below the newest that has ended. This lists all that may be running.
+    pub fn including_newest() -> Self {
+        let mut this = Self::now();
+        // SAFETY: no preconditions.
+        let newest = unsafe { sys::ReadNextFullTransactionId().value };
+        this.running.extend(std::mem::replace(&mut this.next, newest)..newest);
+        this
+    }
+
     pub fn has_ended(&self, id: u64) -> bool {
         id < self.next && self.running.binary_search(&id).is_err()
     }

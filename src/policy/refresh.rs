@@ -16,6 +16,12 @@ pub fn is_due_early(left_us: i64, lifetime_us: i64, delta_us: i64, beta: f64, dr
     -(delta_us.max(floor_us) as f64) * beta * draw().ln() >= left_us as f64
 }
 
+/// How long before expiry to refresh an entry that is kept warm: time enough for a worker to be
+/// sent and for the query to run slower than before, and never in the first half of its life.
+pub fn warming_lead_us(lifetime_us: i64, delta_us: i64) -> i64 {
+    (2 * delta_us + lifetime_us / 10 + 1_000_000).min(lifetime_us / 2)
+}
+
 /// The pause after `failures` failures in a row: doubling up to a minute, less a random share of
 /// up to a half. `draw` is in [0, 1).
 pub fn backoff_us(failures: u32, lifetime_us: i64, delta_us: i64, draw: f64) -> i64 {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 
-use super::collector::{Collector, Moment, Seal};
+use super::collector::{self, Collector, Moment, Seal};
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
@@ -30,6 +30,7 @@ pub struct Analysis {
     pub footprint: Footprint,
     context: u128,
     given_types: Vec<Oid>,
+    is_settled: bool,
     seal: Seal,
     /// Of the columns and traits, which reading a stored result relies on.
     shape: u64,
@@ -47,13 +48,16 @@ static MEMO: Local<Memo> = Local::new(Memo { analyses: HashMap::with_hasher(Fixe
 #[inline]
 pub fn analyze(text: &[u8], params: &Params, may_wait: bool) -> Result<Rc<Analysis>, Error> {
     let context = context::current();
-    let slot = params.types().fold(FixedState::with_seed(context.local as u64).hash_one(text), |hash, id| {
-        hash.rotate_left(7) ^ u64::from(id.to_u32())
-    });
+    let slot = params
+        .types()
+        .fold(FixedState::with_seed(context.local as u64 ^ u64::from(params.is_settled)).hash_one(text), |hash, id| {
+            hash.rotate_left(7) ^ u64::from(id.to_u32())
+        });
     let is_usable = |known: &&Rc<Analysis>| {
         known.context == context.local
             && known.text.to_bytes() == text
             && params.types().eq(known.given_types.iter().copied())
+            && known.is_settled == params.is_settled
             && known.seal.watch.is_quiet()
     };
     if let Some(known) = MEMO.borrow().analyses.get(&slot).filter(is_usable) {
@@ -91,12 +95,12 @@ impl Analysis {
         collector.depend(Dependency::Role(xact::user().0));
         let statement = Statement::parse(text);
         let survey = statement::survey(statement.select);
-        if survey.param_count != params.0.len() {
+        if survey.param_count != params.values.len() {
             // An untyped NULL is how a driver leaves the argument out.
             let is_left_out =
-                matches!(&params.0[..], [only] if only.type_id == sys::UNKNOWNOID && only.image.is_none());
+                matches!(&params.values[..], [only] if only.type_id == sys::UNKNOWNOID && only.image.is_none());
             if survey.param_count > 0 || !is_left_out {
-                Fault::ParameterCount { expected: survey.param_count, given: params.0.len() }.raise();
+                Fault::ParameterCount { expected: survey.param_count, given: params.values.len() }.raise();
             }
         }
         let none = Params::default();
@@ -114,6 +118,9 @@ impl Analysis {
         }
         let columns = columns_of(query);
         columns.iter().for_each(|column| collector.use_type(column.type_id, false));
+        if columns.iter().any(|column| collector::names_objects(column.type_id)) {
+            collector.mark(Traits::LOOKUP);
+        }
         let (footprint, seal) = collector.finish();
 
         let mut digest = blake3::Hasher::new_keyed(&context.shared);
@@ -126,6 +133,7 @@ impl Analysis {
             columns: columns.into(),
             context: context.local,
             given_types: params.types().collect(),
+            is_settled: params.is_settled,
             param_types,
             footprint,
             seal,

@@ -16,6 +16,25 @@ use crate::pg::node::Node;
 use crate::pg::watch::Watch;
 use crate::pg::{Oid, catalog, compat, datum, sys};
 
+/// The table access method whose writes are known to show in a transaction's statistics.
+const HEAP: Oid = Oid::from_u32(2);
+
+/// Whether values of this type print as the names of objects that are no dependencies.
+pub fn names_objects(type_id: Oid) -> bool {
+    use sys::*;
+    matches!(
+        type_id,
+        REGCLASSOID
+            | REGPROCOID
+            | REGPROCEDUREOID
+            | REGNAMESPACEOID
+            | REGROLEOID
+            | REGOPEROID
+            | REGOPERATOROID
+            | REGCOLLATIONOID
+    )
+}
+
 /// The stamps of a footprint's dependencies, added up.
 #[derive(Clone)]
 pub struct Seal {
@@ -240,7 +259,11 @@ impl Collector {
                 | T_CoerceToDomain
         );
         if has_type {
-            self.use_type(node.expression_type(), in_policy);
+            let type_id = node.expression_type();
+            self.use_type(type_id, in_policy);
+            if names_objects(type_id) || type_id == sys::REGTYPEOID {
+                self.mark(Traits::VARIES);
+            }
         }
         if matches!(node.tag(), T_TableSampleClause | T_TableFunc) || compat::is_sql_json(node.tag()) {
             self.mark(Traits::VARIES);
@@ -286,6 +309,8 @@ impl Collector {
             sys::RELKIND_VIEW => _ = self.depend(Dependency::Role(relation.relowner)),
             sys::RELKIND_RELATION if relation.relnamespace == sys::PG_CATALOG_NAMESPACE.into() => {
                 self.depend(Dependency::Catalog(id));
+                // Statistics are updated in place, which leaves the stamp as it is.
+                self.mark(Traits::VARIES);
             }
             sys::RELKIND_FOREIGN_TABLE => {
                 self.mark(Traits::TRANSACTION_SNAPSHOT);
@@ -293,6 +318,14 @@ impl Collector {
                 self.depend(Dependency::Catalog(dependency::PG_USER_MAPPING));
             }
             _ => {}
+        }
+        let is_tracked = match relation.relkind as u8 {
+            sys::RELKIND_VIEW | sys::RELKIND_PARTITIONED_TABLE => true,
+            sys::RELKIND_RELATION | sys::RELKIND_MATVIEW => relation.relam == HEAP,
+            _ => false,
+        };
+        if !is_tracked {
+            self.mark(if in_policy { Traits::UNTRACKED | Traits::UNTRACKED_POLICY } else { Traits::UNTRACKED });
         }
         if with_children && relation.relhassubclass {
             catalog::children(id).into_iter().for_each(|child| self.read_relation(child, true, in_policy));

@@ -7,7 +7,7 @@ use crate::pg::guc::{self, Variable};
 use crate::pg::{Local, Oid, catalog, process, watch, xact};
 
 /// Any that this server does not have is left out. `search_path` comes last.
-const SETTINGS: [&CStr; 22] = [
+pub const SETTINGS: [&CStr; 22] = [
     c"array_nulls",
     c"backslash_quote",
     c"bytea_output",

@@ -27,6 +27,10 @@ bitflags::bitflags! {
         const CONNECTION = 1 << 8;
         /// Looks up objects or privileges by function, so what it depends on is unknown.
         const LOOKUP = 1 << 9;
+        /// Reads something whose changes no commit reports.
+        const UNTRACKED = 1 << 10;
+        /// A row-security policy reads such a table.
+        const UNTRACKED_POLICY = 1 << 11;
     }
 }
 

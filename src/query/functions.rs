@@ -27,6 +27,9 @@ impl Collector {
             support.for_each(|id| self.call_unseen(Oid::from(id.value() as u32), in_policy));
         } else if function.prolang != SQL_LANGUAGE || !self.follow_sql(&function, call, in_policy) {
             self.mark_opaque(in_policy);
+            if reads_unseen(&function) {
+                self.mark(Traits::UNTRACKED);
+            }
         }
     }
 
@@ -180,6 +183,14 @@ impl Collector {
         }
         queries
     }
+}
+
+/// Compiled code can read tables without parsing a statement, as dblink does.
+fn reads_unseen(function: &Function) -> bool {
+    // SAFETY: the column is text.
+    let library = function.get(sys::Anum_pg_proc_probin).map(|path| unsafe { datum::contents(path) });
+    function.provolatile as u8 != sys::PROVOLATILE_IMMUTABLE
+        && library.is_some_and(|path| !path.ends_with(b"pg_stampede"))
 }
 
 fn text_constant<'tree>(node: Node<'tree>) -> Option<&'tree [u8]> {

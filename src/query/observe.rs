@@ -97,8 +97,7 @@ pub(super) fn watched<T>(body: impl FnOnce() -> T) -> (T, Option<(Observation, O
     let (result, collector) = replacing(None, body);
     let observed = collector.map(|collector| {
         let refusal = collector.refusal();
-        let (footprint, seal) = collector.finish();
-        (Observation { footprint, fingerprint: seal.whole(), is_uncommitted: seal.is_uncommitted }, refusal)
+        (Observation::from(*collector), refusal)
     });
     (result, observed)
 }
@@ -129,6 +128,18 @@ static VERIFIED: Local<Verified> =
     Local::new(Verified { observations: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0 });
 
 impl Observation {
+    /// Of everything in `footprints`, as the catalogs stand now.
+    pub fn of<'a>(footprints: impl Iterator<Item = &'a Footprint>) -> Self {
+        let mut collector = Collector::new(Moment::WhileRunning);
+        footprints.for_each(|footprint| collector.absorb(footprint));
+        Self::from(collector)
+    }
+
+    fn from(collector: Collector) -> Self {
+        let (footprint, seal) = collector.finish();
+        Self { footprint, fingerprint: seal.whole(), is_uncommitted: seal.is_uncommitted }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("plain data")
     }

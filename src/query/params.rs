@@ -17,7 +17,18 @@ pub struct Param {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Params(pub SmallVec<[Param; 2]>);
+pub struct Params {
+    pub values: SmallVec<[Param; 2]>,
+    /// A prepared statement has settled their types already.
+    pub is_settled: bool,
+}
+
+impl FromIterator<Param> for Params {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Param>>(values: I) -> Self {
+        Self { values: values.into_iter().collect(), is_settled: false }
+    }
+}
 
 fn is_string(type_id: Oid) -> bool {
     matches!(type_id, sys::TEXTOID | sys::VARCHAROID | sys::UNKNOWNOID)
@@ -74,6 +85,19 @@ impl Param {
         })
     }
 
+    pub fn to_text(&self) -> Option<Vec<u8>> {
+        match self.type_id {
+            sys::UNKNOWNOID => self.image.as_deref().map(<[u8]>::to_vec),
+            // SAFETY: a value of its own type.
+            type_id => self.datum().map(|value| unsafe { datum::print(type_id, value) }),
+        }
+    }
+
+    /// Runs the type's input function, and so a domain's constraints.
+    pub fn from_text(type_id: Oid, text: Option<&[u8]>) -> Self {
+        Self { type_id: sys::UNKNOWNOID, image: text.map(Into::into) }.convert(type_id)
+    }
+
     fn convert(&self, type_id: Oid) -> Self {
         match &self.image {
             Some(text) if self.type_id == sys::UNKNOWNOID && !is_string(type_id) => {
@@ -103,28 +127,43 @@ impl Params {
                 (sys::RECORDOID, None) => Self::default(),
                 (sys::RECORDOID, Some(row)) => {
                     let (descriptor, fields) = tuple::fields(row);
-                    Self(
-                        descriptor
-                            .attributes()
-                            .zip(fields)
-                            .map(|(attribute, field)| Param::loosely(attribute.atttypid, field.0))
-                            .collect(),
-                    )
+                    descriptor
+                        .attributes()
+                        .zip(fields)
+                        .map(|(attribute, field)| Param::loosely(attribute.atttypid, field.0))
+                        .collect()
                 }
-                _ => Self(smallvec::smallvec![Param::loosely(type_id, value)]),
+                _ => Self::from_iter([Param::loosely(type_id, value)]),
             }
+        }
+    }
+
+    /// The first `count` of a statement's bound parameters.
+    ///
+    /// # Safety
+    /// `list` is null or valid.
+    pub unsafe fn from_list(list: sys::ParamListInfo, count: usize) -> Option<Self> {
+        // SAFETY: the caller's promise; each value is of its stated type.
+        unsafe {
+            let plain = list.as_ref().filter(|list| list.paramFetch.is_none());
+            let bound = plain.map_or(&[][..], |list| list.params.as_slice(list.numParams as usize)).get(..count)?;
+            let read = |param: &sys::ParamExternData| {
+                (param.ptype != Oid::INVALID)
+                    .then(|| Param::exactly(param.ptype, (!param.isnull).then_some(param.value)))
+            };
+            Some(Self { values: bound.iter().map(read).collect::<Option<_>>()?, is_settled: true })
         }
     }
 
     #[inline]
     pub fn types(&self) -> impl Iterator<Item = Oid> {
-        self.0.iter().map(|param| param.type_id)
+        self.values.iter().map(|param| param.type_id)
     }
 
     /// As the types that [`Self::resolve`] chose. Raises if a string is not valid for its type.
     #[inline]
     pub fn convert(&self, types: &[Oid]) -> Self {
-        Self(self.0.iter().zip(types).map(|(param, type_id)| param.convert(*type_id)).collect())
+        self.values.iter().zip(types).map(|(param, type_id)| param.convert(*type_id)).collect()
     }
 
     /// Rewrites `statement` for these parameters, and says which types they take.
@@ -141,7 +180,8 @@ impl Params {
         };
         let is_integer = |id| matches!(id, sys::INT4OID | sys::INT8OID);
         let mut types: Vec<Oid> = self.types().collect();
-        if self.types().any(is_integer)
+        if !self.is_settled
+            && self.types().any(is_integer)
             && let Ok(wider) = implied(is_integer)
         {
             let widenings = types
@@ -161,8 +201,8 @@ impl Params {
     pub(super) fn to_list(&self) -> sys::ParamListInfo {
         // SAFETY: the list has a place for each parameter.
         unsafe {
-            let list = sys::makeParamList(self.0.len() as i32);
-            for (place, param) in (*list).params.as_mut_slice(self.0.len()).iter_mut().zip(&self.0) {
+            let list = sys::makeParamList(self.values.len() as i32);
+            for (place, param) in (*list).params.as_mut_slice(self.values.len()).iter_mut().zip(&self.values) {
                 let (value, isnull) = datum::Value(param.datum()).split();
                 *place =
                     sys::ParamExternData { value, isnull, pflags: sys::PARAM_FLAG_CONST as u16, ptype: param.type_id };

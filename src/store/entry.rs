@@ -22,6 +22,8 @@ pub enum Kind {
     Failure,
     /// The last result could not be kept, so waiting for another's is pointless.
     Unkeepable,
+    /// When a row of the warm list next needs a worker.
+    Reminder,
 }
 
 /// The ways in which one result is stored. Every entry has the first.

@@ -31,8 +31,7 @@ impl Store {
     /// Makes sure that a worker is on its way for `subject`. `start` gets a ticket for
     /// [`Self::take_job`] and says whether it started a worker. False if none can be had.
     pub fn post_job(&self, subject: u64, job: &[u8], start: impl FnOnce(u64) -> bool) -> bool {
-        let now = clock::now_us();
-        self.release_jobs(|slot| slot.pid == 0 && now - slot.posted_at > START_TIMEOUT_US);
+        self.release_unstarted_jobs();
         let Some(mut space) = self.reserve(&blob::piece_sizes(job.len()).collect::<Vec<_>>(), f64::INFINITY) else {
             return false;
         };
@@ -46,7 +45,7 @@ impl Store {
             let has_room = busy().count() < config::max_workers();
             let Some(slot) = jobs.slots.iter_mut().find(|slot| has_room && slot.ticket == 0) else { return false };
             jobs.last_ticket += 1;
-            *slot = Slot { ticket: jobs.last_ticket, subject, posted_at: now, pid: 0, job };
+            *slot = Slot { ticket: jobs.last_ticket, subject, posted_at: clock::now_us(), pid: 0, job };
             slot.ticket
         };
         space.keep();
@@ -55,6 +54,16 @@ impl Store {
             self.release_jobs(|slot| slot.ticket == ticket);
         }
         started
+    }
+
+    pub fn busy_workers(&self) -> usize {
+        self.release_unstarted_jobs();
+        self.shared.jobs.shared().slots.iter().filter(|slot| slot.ticket != 0).count()
+    }
+
+    fn release_unstarted_jobs(&self) {
+        let now = clock::now_us();
+        self.release_jobs(|slot| slot.pid == 0 && now - slot.posted_at > START_TIMEOUT_US);
     }
 
     /// The slot stays taken until this process ends.

@@ -14,7 +14,7 @@ use crate::policy::eviction;
 impl Store {
     /// Stores what `flight` computed, marked with the invalidations that it met on the way, unless
     /// a later computation has been stored already. False if there is no room.
-    pub fn publish(&self, flight: &Flight, name: &Name, draft: &Draft) -> bool {
+    pub fn publish(&self, flight: Option<&Flight>, name: &Name, draft: &Draft) -> bool {
         let (now, sizes) = (clock::now_us(), Node::sizes(name, draft));
         let shard = self.shard(name.hash);
         let past_hits = shard.shared().find(self, name).map_or(0, |old| old.head.hits.load(Relaxed));
@@ -28,7 +28,9 @@ impl Store {
         // has either marked this flight or has yet to find its entry.
         let flights = self.shared.flights.0.shared();
         let mut facts = draft.facts;
-        flight.apply_marks(&flights, draft.labels, &mut facts);
+        if let Some(flight) = flight {
+            flight.apply_marks(&flights, draft.labels, &mut facts);
+        }
         node.head.facts.set(facts);
         let mut shard = shard.exclusive();
         let old = shard.find(self, name);
@@ -87,6 +89,17 @@ impl Store {
             node.head.bodies[form as usize].set(blob);
             space.keep();
         }
+    }
+
+    /// Gives a stored result new facts. False if it has been replaced, renewed or invalidated.
+    pub fn renew(&self, name: &Name, old: &Facts, new: &Facts) -> bool {
+        let shard = self.shard(name.hash).exclusive();
+        let node = shard.find(self, name).filter(|node| node.holds(old) && node.facts().timing.expired_at == 0);
+        node.inspect(|node| {
+            node.head.facts.set(*new);
+            self.advance_stripe(name.hash);
+        })
+        .is_some()
     }
 
     /// Takes the turn to refresh a result, which only one caller gets in each back-off.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::entry::{Entry, Form, Header, Kind, Name, Summary};
+use super::entry::{Entry, Facts, Form, Header, Kind, Name, Summary};
 use super::node::Node;
 use super::{Store, memo};
 use crate::pg::{Buffer, Oid};
@@ -34,6 +34,10 @@ impl Store {
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| contents);
         let bytes = Buffer::concat(body.len() + labels.len() + extras.len(), pieces.chain([labels, extras]));
         Some(Entry { header, bytes, is_counted: false })
+    }
+
+    pub fn facts(&self, name: &Name) -> Option<Facts> {
+        self.shard(name.hash).shared().find(self, name).map(Node::facts)
     }
 
     /// Notes that `entry` was served.
