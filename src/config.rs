@@ -1,8 +1,11 @@
 //! The extension's settings.
 
+use std::ffi::CString;
+
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 use crate::pg::sys;
+use crate::policy::options::FOREVER_US;
 
 pub const WORKER_LIMIT: usize = 64;
 
@@ -15,6 +18,9 @@ static MAX_ENTRY_SIZE_KB: GucSetting<i32> = GucSetting::<i32>::new(-1);
 static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static REFRESH_TIMEOUT_MS: GucSetting<i32> = GucSetting::<i32>::new(600_000);
 static MAX_COMPUTATIONS: GucSetting<i32> = GucSetting::<i32>::new(0);
+static AUTO_TTL_S: GucSetting<f64> = GucSetting::<f64>::new(0.0);
+static AUTO_MIN_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(10);
+static AUTO_KEY: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
 
 pub fn register() {
     GucRegistry::define_bool_guc(
@@ -68,6 +74,34 @@ pub fn register() {
         (0, i32::MAX),
         GucFlags::default(),
     );
+    GucRegistry::define_float_guc(
+        c"pg_stampede.auto_ttl",
+        c"Caches slow, deterministic SELECT statements for this long.",
+        c"0 turns this off. Needs pg_stampede in shared_preload_libraries.",
+        &AUTO_TTL_S,
+        0.0,
+        (FOREVER_US / 1_000_000) as f64,
+        GucContext::Userset,
+        GucFlags::UNIT_S,
+    );
+    GucRegistry::define_int_guc(
+        c"pg_stampede.auto_min_duration",
+        c"Sets how long a statement must have taken for pg_stampede.auto_ttl to apply.",
+        c"Planning counts too.",
+        &AUTO_MIN_DURATION_MS,
+        0,
+        i32::MAX,
+        GucContext::Userset,
+        GucFlags::UNIT_MS,
+    );
+    GucRegistry::define_string_guc(
+        c"pg_stampede.auto_key",
+        c"Sets the key of plain SELECT statements that name none.",
+        c"Rules and cache_invalidate reach their entries through it.",
+        &AUTO_KEY,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
     // SAFETY: a valid C string.
     unsafe { sys::MarkGUCPrefixReserved(c"pg_stampede".as_ptr()) }
 }
@@ -100,4 +134,17 @@ pub fn refresh_timeout_ms() -> Option<i32> {
 
 pub fn max_computations() -> Option<usize> {
     Some(MAX_COMPUTATIONS.get() as usize).filter(|limit| *limit > 0)
+}
+
+#[inline]
+pub fn auto_ttl_us() -> Option<i64> {
+    Some((AUTO_TTL_S.get() * 1e6).round() as i64).filter(|ttl| *ttl > 0)
+}
+
+pub fn auto_min_duration_us() -> i64 {
+    i64::from(AUTO_MIN_DURATION_MS.get()) * 1000
+}
+
+pub fn auto_key() -> Vec<u8> {
+    AUTO_KEY.get().map(CString::into_bytes).unwrap_or_default()
 }

@@ -1,5 +1,6 @@
 //! The one read path for every caller: look up, decide, coalesce, compute, publish.
 
+mod admission;
 mod answer;
 mod call;
 mod caller;
@@ -22,14 +23,16 @@ mod tracking;
 mod wait;
 mod warm;
 
+pub use admission::{Admission, admit, note_side_effect};
 pub use answer::Answer;
 pub use failure::complain;
 pub use job::{Errand, Job};
 pub use log::{clear, invalidate};
+pub use nesting::is_nested as is_computing;
 pub use read::{peek, read};
 pub use refresh::{refresh, refresh_after, refresh_in_background};
-pub use report::last_call;
-pub use request::{Request, check_handle};
+pub use report::{LastCall, last_call};
+pub use request::{Request, objection_to_handle};
 pub use rules::choices_from;
 pub use session::{Cache, Session};
 pub use survey::entries;

@@ -5,8 +5,8 @@ use std::fmt;
 
 use pgrx::PgSqlErrorCode::{self, *};
 
-use crate::pg::Error;
 use crate::pg::error::Report;
+use crate::pg::{Error, sys};
 
 /// Text in the server's encoding. Each byte travels through a message as the character with its
 /// number, and comes out unchanged.
@@ -65,6 +65,8 @@ pub enum Fault {
     NotOneSelector,
     #[error("cannot keep key \"{0}\" warm")]
     NotWarmable(Text, String),
+    #[error("malformed cache hint at \"{0}\"")]
+    MalformedHint(Text),
     #[error("{0} requires pg_stampede in shared_preload_libraries")]
     NotPreloaded(&'static str),
     #[error("extension \"pg_stampede\" is not installed in this database")]
@@ -77,7 +79,7 @@ impl Fault {
     fn sqlstate(&self) -> PgSqlErrorCode {
         match self {
             Self::Null(_) | Self::NoTtl(_) => ERRCODE_NULL_VALUE_NOT_ALLOWED,
-            Self::BadOption { .. } | Self::NotOneSelector => ERRCODE_INVALID_PARAMETER_VALUE,
+            Self::BadOption { .. } | Self::NotOneSelector | Self::MalformedHint(_) => ERRCODE_INVALID_PARAMETER_VALUE,
             Self::TooLong { .. } | Self::TooMany { .. } => ERRCODE_PROGRAM_LIMIT_EXCEEDED,
             Self::NotOneSelect | Self::RowDomain(_) | Self::NotWarmable(..) => ERRCODE_FEATURE_NOT_SUPPORTED,
             Self::SideEffect { .. } => ERRCODE_READ_ONLY_SQL_TRANSACTION,
@@ -115,6 +117,7 @@ impl Fault {
             Self::ParameterCount { .. } => "Pass one value as params => 42, and several as params => ROW(42, 'eu').",
             Self::DuplicateColumn(_) => "Give each column a name of its own with AS.",
             Self::ColumnType { .. } => "Change the declared type, or cast the column in the query.",
+            Self::MalformedHint(_) => "Write it as /* cache: ttl=5min key=sales tags=a,b */ or /* cache: off */.",
             Self::RowDomain(_) => "Use the domain's base type.",
             Self::WaitTimeout(_) => "Raise wait_timeout, or allow an older result with stale_if_error.",
             Self::TooManyWaiters(_) => "Raise max_waiters, or allow an older result with stale_if_error.",
@@ -130,6 +133,13 @@ impl Fault {
         report.detail = self.detail().as_deref().and_then(encode);
         report.hint = self.hint().and_then(encode);
         report
+    }
+
+    /// For a plain statement, which runs uncached instead of failing.
+    pub fn warn(self) {
+        let mut warning = self.into_error();
+        warning.detail = Some(c"The statement runs uncached.".into());
+        warning.emit(sys::WARNING);
     }
 
     #[cold]

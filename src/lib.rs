@@ -28,6 +28,7 @@ pub extern "C-unwind" fn _PG_init() {
     query::install_hook();
     if pg::preload::is_in_progress() {
         store::Writes::install();
+        api::install_plain_select_hooks();
         worker::register_launcher();
     }
 }

@@ -19,6 +19,7 @@ pub mod node;
 pub mod preload;
 pub mod process;
 pub mod random;
+pub mod scanner;
 pub mod table;
 pub mod tuple;
 pub mod watch;

@@ -3,5 +3,6 @@
 
 pub mod eviction;
 pub mod freshness;
+pub mod hint;
 pub mod options;
 pub mod refresh;

@@ -101,6 +101,10 @@ impl Store {
         STORE.get_or_try_init(|| xact::optional(Self::attach).ok_or(())).ok()
     }
 
+    pub fn if_attached() -> Option<&'static Self> {
+        STORE.get()
+    }
+
     /// For a worker that has no transaction yet. Raises on failure.
     pub fn get_or_raise() -> &'static Self {
         STORE.get_or_init(Self::attach)

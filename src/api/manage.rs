@@ -24,7 +24,9 @@ export!(
 const NOTHING: Value = Value(Some(Datum::null()));
 
 fn cache_invalidate(arguments: Arguments) -> Value {
-    let handle = |index, what| arguments.text(index).inspect(|handle| engine::check_handle(what, handle));
+    let handle = |index, what| {
+        arguments.text(index).inspect(|handle| _ = engine::objection_to_handle(what, handle).map(Fault::raise))
+    };
     let selectors = [
         handle(0, "key").map(Label::Key),
         handle(1, "prefix").map(Label::Prefix),

@@ -7,7 +7,7 @@ use pgrx::PgSqlErrorCode::*;
 use super::session::Cache;
 use crate::fault::{self, Text};
 use crate::pg::error::Report;
-use crate::pg::{Error, clock};
+use crate::pg::{Error, clock, sys};
 use crate::query::Traits;
 use crate::store::{Counter, Entry};
 
@@ -45,6 +45,6 @@ pub fn complain(Cache { database, .. }: Cache, key: &[u8], error: &Report) {
         let mut line = error.clone();
         let cause = Text::from(error.message.as_deref().unwrap_or_default().to_bytes());
         line.message = fault::encode(&format!("pg_stampede could not refresh key \"{}\": {cause}", Text::from(key)));
-        line.log();
+        line.emit(sys::LOG_SERVER_ONLY);
     }
 }

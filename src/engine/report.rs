@@ -78,6 +78,8 @@ pub enum Reason {
     Isolation,
     #[error("the call is part of a foreign key check")]
     ForeignKeyCheck,
+    #[error("the statement has side effects")]
+    SideEffect,
     #[error("the query uses a temporary object")]
     Temporary,
     #[error("the query depends on its connection")]

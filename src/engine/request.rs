@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
-use crate::policy::options::{Choices, OPTIONS};
+use crate::policy::options::{Choices, Kind, OPTIONS};
 use crate::query::Params;
 
 const HANDLE_BYTES: usize = 1024;
@@ -20,26 +20,28 @@ pub struct Request<'a> {
     pub choices: Choices,
 }
 
-/// Refuses a key, prefix or tag that is too long.
+/// What is wrong with a key, prefix or tag.
 #[inline]
-pub fn check_handle(what: &'static str, handle: &[u8]) {
-    if handle.len() > HANDLE_BYTES {
-        Fault::TooLong { what, bytes: handle.len(), limit: HANDLE_BYTES }.raise();
-    }
+pub fn objection_to_handle(what: &'static str, handle: &[u8]) -> Option<Fault> {
+    (handle.len() > HANDLE_BYTES).then(|| Fault::TooLong { what, bytes: handle.len(), limit: HANDLE_BYTES })
 }
 
 impl Request<'_> {
     #[inline]
+    pub fn objection(&self) -> Option<Fault> {
+        let bad_option = |(&(option, kind), value): (&(&'static str, Kind), &Option<f64>)| {
+            Some(Fault::BadOption { option, objection: kind.objection((*value)?)? })
+        };
+        objection_to_handle("key", self.key)
+            .or_else(|| (self.tags.len() > TAG_LIMIT).then(|| Fault::TooMany { what: "tags", limit: TAG_LIMIT }))
+            .or_else(|| self.tags.iter().find_map(|tag| objection_to_handle("tag", tag)))
+            .or_else(|| OPTIONS.iter().zip(&self.choices.0).find_map(bad_option))
+    }
+
+    #[inline]
     pub fn check(&self) {
-        check_handle("key", self.key);
-        if self.tags.len() > TAG_LIMIT {
-            Fault::TooMany { what: "tags", limit: TAG_LIMIT }.raise();
-        }
-        self.tags.iter().for_each(|tag| check_handle("tag", tag));
-        for (&(option, kind), value) in OPTIONS.iter().zip(&self.choices.0) {
-            if let Some(objection) = value.and_then(|value| kind.objection(value)) {
-                Fault::BadOption { option, objection }.raise();
-            }
+        if let Some(fault) = self.objection() {
+            fault.raise();
         }
     }
 }

@@ -9,7 +9,8 @@ use super::rules::Rules;
 use crate::fault::Fault;
 use crate::pg::catalog::{self, cache};
 use crate::pg::watch::{self, Topic, Watch};
-use crate::pg::{Local, Oid};
+use crate::pg::{Local, Oid, compat, xact};
+use crate::policy::options::Choices;
 use crate::store::{Database, Store};
 
 /// Shared memory, with every committed invalidation of this database applied.
@@ -24,15 +25,15 @@ pub struct Session {
     pub(super) rules: Rules,
     pub(super) warm_list: Oid,
     /// Whoever may execute these may read through the cache, and have results kept warm.
-    pub(super) reading_function: Oid,
+    reading_function: Oid,
     pub(super) warming_function: Oid,
-    watch: Watch,
     cache: Cell<Option<Cache>>,
     /// Quiet while the log has nothing new.
     bell: RefCell<Option<Watch>>,
 }
 
-static CURRENT: Local<Option<Rc<Session>>> = Local::new(None);
+/// The session, or `None` while the extension is not installed, and until when that holds.
+static CURRENT: Local<Option<(Option<Rc<Session>>, Watch)>> = Local::new(None);
 
 impl Session {
     /// Takes in what other transactions have committed. A hit takes no lock, so nothing else would.
@@ -44,17 +45,19 @@ impl Session {
     #[inline]
     pub fn if_installed() -> Option<Rc<Self>> {
         watch::receive();
-        if let Some(session) = CURRENT.borrow().as_ref().filter(|session| session.watch.is_quiet()) {
-            return Some(session.clone());
+        if let Some((session, _)) = CURRENT.borrow().as_ref().filter(|(_, watch)| watch.is_quiet()) {
+            return session.clone();
         }
-        let session = Self::load().map(Rc::new);
-        CURRENT.borrow().clone_from(&session);
+        let mut watch = Watch::begin();
+        // Creating the extension creates functions.
+        watch.add(Topic::Catalog(cache::PROCOID));
+        let session = Self::load(&mut watch).map(Rc::new);
+        *CURRENT.borrow() = Some((session.clone(), watch));
         session
     }
 
     #[cold]
-    fn load() -> Option<Self> {
-        let mut watch = Watch::begin();
+    fn load(watch: &mut Watch) -> Option<Self> {
         let schema = catalog::extension_schema(c"pg_stampede")?;
         let find = |name: &CStr| {
             Some(catalog::find_by_name(cache::RELNAMENSP, name, schema).0).filter(|id| *id != Oid::INVALID)
@@ -68,10 +71,18 @@ impl Session {
             warm_list,
             reading_function: catalog::find_function(c"cache_rows", schema)?,
             warming_function: catalog::find_function(c"cache_keep_warm", schema)?,
-            watch,
             cache: Cell::new(None),
             bell: RefCell::new(None),
         })
+    }
+
+    pub fn may_read(&self) -> bool {
+        compat::may_execute(xact::user().0, self.reading_function)
+    }
+
+    /// What the rule for `key` says, if there is one.
+    pub fn choices_for(&self, key: &[u8]) -> Choices {
+        self.rules.find(key).map(|rule| rule.choices).unwrap_or_default()
     }
 
     /// `None` if there is no shared memory to be had.

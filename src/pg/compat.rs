@@ -17,18 +17,18 @@ mod raw {
     }
 }
 
-/// Fetches `count` rows, or all of them for zero.
+/// Fetches all rows.
 ///
 /// # Safety
 /// `query` has been started.
-pub unsafe fn run_executor(query: *mut sys::QueryDesc, count: u64) {
+pub unsafe fn run_executor(query: *mut sys::QueryDesc) {
     let forward = sys::ScanDirection::ForwardScanDirection;
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(not(feature = "pg18"))]
-        raw::ExecutorRun(query, forward, count, count == 0);
+        raw::ExecutorRun(query, forward, 0, true);
         #[cfg(feature = "pg18")]
-        raw::ExecutorRun(query, forward, count);
+        raw::ExecutorRun(query, forward, 0);
     }
 }
 

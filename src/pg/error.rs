@@ -74,9 +74,10 @@ impl Report {
         self
     }
 
-    /// Writes the report to the server log.
-    pub fn log(&self) {
-        let data = self.to_error_data(sys::LOG_SERVER_ONLY);
+    /// Reports at a level below ERROR.
+    pub fn emit(&self, level: u32) {
+        assert!(level < sys::PGERROR);
+        let data = self.to_error_data(level);
         // SAFETY: `data` is complete, and the call returns below level ERROR.
         unsafe { guard(|| ThrowErrorData(data)) }
     }

@@ -38,6 +38,13 @@ impl Buffer {
         self.len = self.len.min(len);
     }
 
+    /// Leaves the bytes to their memory context, which the result must not outlive.
+    pub fn leak<'a>(self) -> &'a [u8] {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `len` bytes were written.
+        unsafe { slice::from_raw_parts(this.start, this.len) }
+    }
+
     /// Leaves the bytes to their memory context.
     #[inline]
     pub fn into_datum(self) -> Datum {

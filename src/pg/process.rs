@@ -38,6 +38,12 @@ pub fn is_worker() -> bool {
     unsafe { !sys::MyBgworkerEntry.is_null() }
 }
 
+/// The text that the client sent, which may hold several statements. Not to be kept.
+pub fn client_statement<'a>() -> Option<&'a CStr> {
+    // SAFETY: null, or valid while the statement runs.
+    unsafe { sys::debug_query_string.as_ref().map(|text| CStr::from_ptr(text)) }
+}
+
 /// Unique among live backends, and below [`backend_limit`].
 #[inline]
 pub fn number() -> usize {

@@ -158,6 +158,10 @@ impl Slot {
         Self(slot)
     }
 
+    pub fn as_ptr(self) -> *mut sys::TupleTableSlot {
+        self.0
+    }
+
     pub fn descriptor(self) -> Descriptor {
         // SAFETY: a valid slot.
         Descriptor(unsafe { (*self.0).tts_tupleDescriptor })

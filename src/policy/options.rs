@@ -45,6 +45,14 @@ pub const OPTIONS: [(&str, Kind); 9] = [
 pub struct Choices(pub [Option<f64>; OPTIONS.len()]);
 
 impl Choices {
+    pub fn of(ttl_us: Option<i64>, invalidate_on_write: Option<bool>) -> Self {
+        let mut this = Self::default();
+        let [ttl, .., on_write] = &mut this.0;
+        (*ttl, *on_write) = (ttl_us.map(|ttl| ttl as f64), invalidate_on_write.map(f64::from));
+        this
+    }
+
+    #[inline]
     pub fn or(self, fallback: &Self) -> Self {
         Self(std::array::from_fn(|i| self.0[i].or(fallback.0[i])))
     }

@@ -1,5 +1,6 @@
 //! Running a query read-only, in a subtransaction that is always rolled back.
 
+use std::ffi::CStr;
 use std::ptr;
 
 use super::analysis::Analysis;
@@ -9,7 +10,7 @@ use super::params::Params;
 use super::rows::{Builder, Rows};
 use super::statement::Statement;
 use crate::pg::tuple::{Descriptor, Slot};
-use crate::pg::{Error, compat, error, ffi, sys, xact};
+use crate::pg::{Error, compat, error, ffi, guc, sys, xact};
 
 pub struct Run {
     pub rows: Result<Rows, Error>,
@@ -37,28 +38,46 @@ fn execute(analysis: &Analysis, params: &Params, builder: &mut Builder) {
     if is_opaque {
         observe::begin();
     }
-    let mut receiver = Receiver {
-        callbacks: sys::DestReceiver {
-            receiveSlot: Some(receive),
-            rStartup: Some(start),
-            rShutdown: Some(ignore),
-            rDestroy: Some(ignore),
-            mydest: sys::CommandDest::DestTuplestore,
-        },
-        builder,
-    };
-    let (text, params) = (analysis.text.as_ptr(), params.to_list());
+    let (text, params) = (analysis.text.as_c_str(), params.to_list());
     let options = if is_opaque { 0 } else { sys::CURSOR_OPT_PARALLEL_OK as i32 };
-    // SAFETY: the executor's usual sequence. The receiver outlives it, and the rollback cleans up.
+    // SAFETY: a rewritten query with its parameters; the rollback takes the snapshot away.
     unsafe {
-        let plan = ffi::pg_plan_query(query.as_ptr(), text, options, params);
+        let plan = ffi::pg_plan_query(query.as_ptr(), text.as_ptr(), options, params);
         // As for any statement, the snapshot is taken once the locks are held.
         sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
-        let destination = (&raw mut receiver).cast();
+        run_into(builder, plan, text, params);
+    }
+}
+
+/// Runs a plan as it is, with no subtransaction and no limit on what it does.
+///
+/// # Safety
+/// `plan` is a `SELECT` of `text` that takes `params`, and its statement's snapshot is the active one.
+pub unsafe fn run_plan(plan: *mut sys::PlannedStmt, text: &CStr, params: sys::ParamListInfo) -> Rows {
+    let mut builder = Builder::new(guc::work_mem_bytes());
+    // SAFETY: the caller's promise.
+    unsafe { run_into(&mut builder, plan, text, params) };
+    builder.finish()
+}
+
+/// # Safety
+/// As for [`run_plan`].
+unsafe fn run_into(builder: &mut Builder, plan: *mut sys::PlannedStmt, text: &CStr, params: sys::ParamListInfo) {
+    let callbacks = sys::DestReceiver {
+        receiveSlot: Some(receive),
+        rStartup: Some(start),
+        rShutdown: Some(ignore),
+        rDestroy: Some(ignore),
+        mydest: sys::CommandDest::DestTuplestore,
+    };
+    let mut receiver = Receiver { callbacks, builder };
+    // SAFETY: the executor's usual sequence, and the receiver outlives it.
+    unsafe {
+        let (snapshot, destination) = (sys::GetActiveSnapshot(), (&raw mut receiver).cast());
         let running = sys::CreateQueryDesc(
             plan,
-            text,
-            sys::GetActiveSnapshot(),
+            text.as_ptr(),
+            snapshot,
             ptr::null_mut(),
             destination,
             params,
@@ -66,7 +85,7 @@ fn execute(analysis: &Analysis, params: &Params, builder: &mut Builder) {
             0,
         );
         ffi::ExecutorStart(running, 0);
-        compat::run_executor(running, 0);
+        compat::run_executor(running);
         ffi::ExecutorFinish(running);
         ffi::ExecutorEnd(running);
         sys::FreeQueryDesc(running);

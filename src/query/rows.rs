@@ -4,6 +4,7 @@
 //! tuples, each padded to eight bytes, with no value compressed or out of line; and as trailer the
 //! anonymous row types that the values use.
 
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::records::{self, RowTypes};
@@ -25,16 +26,58 @@ enum Storage {
     Spilled(Tuplestore),
 }
 
+fn word(bytes: &[u8]) -> usize {
+    u32::from_ne_bytes(*bytes.first_chunk().expect("a length")) as usize
+}
+
+struct Tuples<'a>(&'a [u8]);
+
+impl<'a> Iterator for Tuples<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        // A minimal tuple starts with its length.
+        (!self.0.is_empty())
+            .then(|| self.0.split_off(..word(self.0).next_multiple_of(ALIGNMENT)).expect("a whole tuple"))
+    }
+}
+
 /// The tuples and the trailer of packed rows.
-fn unpack(packed: &[u8]) -> (impl Iterator<Item = &[u8]>, &[u8]) {
-    let word = |bytes: &[u8]| u32::from_ne_bytes(*bytes.first_chunk().expect("a length")) as usize;
-    let (mut rest, trailer) = packed[HEADER_BYTES..].split_at(packed.len() - HEADER_BYTES - word(&packed[4..]));
-    let tuples = (0..word(packed)).map(move |_| {
-        let tuple;
-        (tuple, rest) = rest.split_at(word(rest).next_multiple_of(ALIGNMENT));
-        tuple
-    });
-    (tuples, trailer)
+fn unpack(packed: &[u8]) -> (Tuples<'_>, &[u8]) {
+    let (tuples, trailer) = packed[HEADER_BYTES..].split_at(packed.len() - HEADER_BYTES - word(&packed[4..]));
+    (Tuples(tuples), trailer)
+}
+
+/// Rows that their memory context owns, so that dropping this does nothing.
+pub struct Stream {
+    slot: Slot,
+    source: Source,
+}
+
+enum Source {
+    Packed(Tuples<'static>),
+    Spilled(ManuallyDrop<Tuplestore>),
+}
+
+impl Stream {
+    #[inline]
+    pub fn next(&mut self) -> Option<Slot> {
+        error::check_for_interrupts();
+        match &mut self.source {
+            // SAFETY: an aligned tuple of the slot's row type, in memory that lasts as long as the slot.
+            Source::Packed(tuples) => unsafe { self.slot.hold(tuples.next()?.as_ptr()) },
+            Source::Spilled(store) => store.next_into(self.slot).then_some(())?,
+        }
+        Some(self.slot)
+    }
+
+    /// Closes a temporary file, if there is one.
+    pub fn close(self) {
+        if let Source::Spilled(store) = self.source {
+            drop(ManuallyDrop::into_inner(store));
+        }
+    }
 }
 
 impl Rows {
@@ -49,6 +92,26 @@ impl Rows {
             Storage::Packed(packed) => Some((packed, u32::from_ne_bytes(*packed.first_chunk()?))),
             Storage::Spilled(_) => None,
         }
+    }
+
+    /// Whether the columns are of the types that `descriptor` has.
+    pub fn fit(&self, descriptor: Descriptor) -> bool {
+        self.columns.iter().map(|column| column.type_id).eq(descriptor.attributes().map(|attribute| attribute.atttypid))
+    }
+
+    /// Leaves the rows to the current memory context, to be read one at a time.
+    /// They must [`Self::fit`] the descriptor.
+    pub fn into_stream(mut self, descriptor: Descriptor) -> Stream {
+        if matches!(&self.storage, Storage::Packed(packed) if !unpack(packed).1.is_empty()) {
+            let mut renumbered = Tuplestore::new(false);
+            self.for_each(|row| renumbered.push(row));
+            self.storage = Storage::Spilled(renumbered);
+        }
+        let source = match self.storage {
+            Storage::Packed(packed) => Source::Packed(unpack(packed.leak()).0),
+            Storage::Spilled(store) => Source::Spilled(ManuallyDrop::new(store)),
+        };
+        Stream { slot: Slot::new(descriptor), source }
     }
 
     /// Shows `visit` each row. Rows that were spilled can be visited only once.

@@ -1,0 +1,109 @@
+//! Plain `SELECT`s as a second way into the engine.
+//!
+//! Whether a statement goes through the cache is settled each time it starts to run. Its plan is
+//! then exchanged, in either direction, so a statement that is not cached runs as it always did.
+//! The planner only saves planning a statement that is likely to be cached.
+
+mod plan;
+mod route;
+mod scan;
+mod statement;
+
+use std::ffi::{CStr, c_char, c_int};
+
+use once_cell::sync::OnceCell;
+
+use crate::config;
+use crate::pg::{clock, error, sys};
+use crate::policy::hint;
+
+type Planner =
+    unsafe extern "C-unwind" fn(*mut sys::Query, *const c_char, c_int, sys::ParamListInfo) -> *mut sys::PlannedStmt;
+
+struct Previous {
+    planner: sys::planner_hook_type,
+    start: sys::ExecutorStart_hook_type,
+    end: sys::ExecutorEnd_hook_type,
+}
+
+static PREVIOUS: OnceCell<Previous> = OnceCell::new();
+
+// The hooks call on with no Rust handler in place, so other statements' errors pass untouched.
+unsafe extern "C-unwind" {
+    fn standard_planner(
+        query: *mut sys::Query,
+        text: *const c_char,
+        options: c_int,
+        params: sys::ParamListInfo,
+    ) -> *mut sys::PlannedStmt;
+    fn standard_ExecutorStart(query: *mut sys::QueryDesc, flags: c_int);
+    fn standard_ExecutorEnd(query: *mut sys::QueryDesc);
+}
+
+/// Call it while the library is being preloaded.
+pub fn install_hooks() {
+    // SAFETY: called once, before any statement runs.
+    unsafe {
+        PREVIOUS.get_or_init(|| Previous {
+            planner: sys::planner_hook,
+            start: sys::ExecutorStart_hook,
+            end: sys::ExecutorEnd_hook,
+        });
+        sys::planner_hook = Some(on_plan);
+        sys::ExecutorStart_hook = Some(on_start);
+        sys::ExecutorEnd_hook = Some(on_end);
+    }
+    plan::register();
+}
+
+fn next_planner() -> Planner {
+    PREVIOUS.get().and_then(|previous| previous.planner).unwrap_or(standard_planner)
+}
+
+unsafe extern "C-unwind" fn on_plan(
+    query: *mut sys::Query,
+    text: *const c_char,
+    options: c_int,
+    params: sys::ParamListInfo,
+) -> *mut sys::PlannedStmt {
+    // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
+    unsafe {
+        let planner = next_planner();
+        let is_auto = config::auto_ttl_us().is_some();
+        if (*query).commandType != sys::CmdType::CMD_SELECT || text.is_null() {
+            return planner(query, text, options, params);
+        }
+        if (is_auto || hint::may_occur_in(CStr::from_ptr(text).to_bytes()))
+            && let Some(stand_in) = error::boundary(|| route::instead_of_planning(query, CStr::from_ptr(text), options))
+        {
+            return stand_in;
+        }
+        let began_at = is_auto.then(clock::now_us);
+        let planned = planner(query, text, options, params);
+        began_at.inspect(|began_at| route::note_planning(*began_at));
+        planned
+    }
+}
+
+unsafe extern "C-unwind" fn on_start(query: *mut sys::QueryDesc, flags: c_int) {
+    // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
+    unsafe {
+        let is_of_interest = (*query).operation == sys::CmdType::CMD_SELECT
+            && (config::auto_ttl_us().is_some() || plan::is_stand_in((*query).plannedstmt));
+        let to_time = if is_of_interest { error::boundary(|| route::choose_plan(&mut *query, flags)) } else { None };
+        PREVIOUS.get().and_then(|previous| previous.start).unwrap_or(standard_ExecutorStart)(query, flags);
+        if let Some(timing) = to_time {
+            error::boundary(|| timing.begin(&mut *query));
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn on_end(query: *mut sys::QueryDesc) {
+    // SAFETY: PostgreSQL's own argument; this frame has nothing to drop.
+    unsafe {
+        if route::is_timed(query) {
+            error::boundary(|| route::note_duration(&*query));
+        }
+        PREVIOUS.get().and_then(|previous| previous.end).unwrap_or(standard_ExecutorEnd)(query);
+    }
+}

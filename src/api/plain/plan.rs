@@ -1,0 +1,126 @@
+//! The stand-in plan: one node that gives a statement's rows from the cache.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use super::scan;
+use super::statement::Place;
+use crate::pg::memory::boxed;
+use crate::pg::node;
+use crate::pg::{error, sys};
+
+pub const NAME: &CStr = c"pg_stampede";
+
+struct Methods(sys::CustomScanMethods);
+
+// SAFETY: constant, and points to constants only.
+unsafe impl Sync for Methods {}
+
+static METHODS: Methods =
+    Methods(sys::CustomScanMethods { CustomName: NAME.as_ptr(), CreateCustomScanState: Some(scan::create) });
+
+pub fn register() {
+    // SAFETY: a static table.
+    unsafe { sys::RegisterCustomScanMethods(&METHODS.0) }
+}
+
+/// # Safety
+/// `planned` is a planned `SELECT`.
+#[inline]
+pub unsafe fn is_stand_in(planned: *mut sys::PlannedStmt) -> bool {
+    // SAFETY: the caller's promise; the tag names the structure.
+    unsafe {
+        let top = (*planned).planTree;
+        (*top).type_ == sys::NodeTag::T_CustomScan && ptr::eq((*top.cast::<sys::CustomScan>()).methods, &METHODS.0)
+    }
+}
+
+/// # Safety
+/// `planned` is valid.
+pub unsafe fn place(planned: *mut sys::PlannedStmt) -> Place {
+    // SAFETY: the caller's promise.
+    unsafe { Place { start: (*planned).stmt_location, len: (*planned).stmt_len } }
+}
+
+/// Keeps `query`, to be planned with `options` whenever the cache cannot be used.
+///
+/// # Safety
+/// `query` is a rewritten `SELECT`.
+pub unsafe fn for_query(query: *mut sys::Query, options: i32) -> *mut sys::PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let sys::Query { queryId, stmt_location, stmt_len, targetList, .. } = *query;
+        let header = sys::PlannedStmt { queryId, stmt_location, stmt_len, ..Default::default() };
+        stand_in(header, targetList, [query.cast(), sys::makeInteger(options).cast()])
+    }
+}
+
+/// For one run of a statement that has been planned already.
+///
+/// # Safety
+/// `planned` is a planned `SELECT`.
+pub unsafe fn for_plan(planned: *mut sys::PlannedStmt) -> *mut sys::PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let sys::PlannedStmt { queryId, stmt_location, stmt_len, planTree, .. } = *planned;
+        let header = sys::PlannedStmt { queryId, stmt_location, stmt_len, ..Default::default() };
+        stand_in(header, (*planTree).targetlist, [planned.cast()])
+    }
+}
+
+/// # Safety
+/// `targets` is a target list, and `kept` are nodes.
+unsafe fn stand_in(
+    header: sys::PlannedStmt,
+    targets: *mut sys::List,
+    kept: impl IntoIterator<Item = *mut sys::Node>,
+) -> *mut sys::PlannedStmt {
+    let mut scan = sys::CustomScan { methods: &METHODS.0, ..Default::default() };
+    scan.scan.plan.type_ = sys::NodeTag::T_CustomScan;
+    // SAFETY: the caller's promise; all that is made here is in the current memory context.
+    unsafe {
+        for target in node::pointers::<sys::TargetEntry>(targets).filter(|target| !(**target).resjunk) {
+            let expression = (*target).expr.cast();
+            let (type_id, typmod, collation) =
+                (sys::exprType(expression), sys::exprTypmod(expression), sys::exprCollation(expression));
+            // A copy keeps the name and the origin that the client's row description shows.
+            let like_target = |expression: *mut sys::Expr| {
+                boxed(sys::TargetEntry { expr: expression, ressortgroupref: 0, ..*target }).cast()
+            };
+            let column = sys::makeVar(sys::INDEX_VAR, (*target).resno, type_id, typmod, collation, 0);
+            scan.scan.plan.targetlist = sys::lappend(scan.scan.plan.targetlist, like_target(column.cast()));
+            scan.custom_scan_tlist = sys::lappend(
+                scan.custom_scan_tlist,
+                like_target(sys::makeNullConst(type_id, typmod, collation).cast()),
+            );
+        }
+        scan.custom_private = kept.into_iter().fold(ptr::null_mut(), |list, item| sys::lappend(list, item.cast()));
+    }
+    boxed(sys::PlannedStmt {
+        type_: sys::NodeTag::T_PlannedStmt,
+        commandType: sys::CmdType::CMD_SELECT,
+        canSetTag: true,
+        planTree: boxed(scan).cast(),
+        ..header
+    })
+}
+
+/// The plan that the statement would have had without the cache.
+///
+/// # Safety
+/// `planned` is a stand-in for the statement in `source`, whose tables are locked.
+pub unsafe fn real_plan(
+    planned: *mut sys::PlannedStmt,
+    source: *const c_char,
+    params: sys::ParamListInfo,
+) -> *mut sys::PlannedStmt {
+    // SAFETY: the caller's promise, and the lists made above. The planner gets a copy to change.
+    unsafe {
+        let kept: Vec<*mut sys::Node> =
+            node::pointers((*(*planned).planTree.cast::<sys::CustomScan>()).custom_private).collect();
+        let [query, options] = kept[..] else { return kept[0].cast() };
+        let (query, options) = (sys::copyObjectImpl(query.cast()).cast(), (*options.cast::<sys::Integer>()).ival);
+        let planner = super::next_planner();
+        error::guard(|| planner(query, source, options, params))
+    }
+}

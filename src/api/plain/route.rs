@@ -1,0 +1,188 @@
+//! Deciding which plain statements go through the cache, and as what request.
+
+use std::borrow::Cow;
+use std::ffi::CStr;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU64, Ordering::Relaxed};
+
+use super::plan;
+use super::statement::{self, Place, Statement};
+use crate::config;
+use crate::engine::{self, Admission, Request, Session};
+use crate::fault::Fault;
+use crate::pg::{clock, memory, process, sys};
+use crate::policy::hint::{Hint, Malformed};
+use crate::policy::options::Choices;
+use crate::query::Params;
+use crate::store::Store;
+
+/// How long the last statement took to plan.
+static PLANNING_US: AtomicI64 = AtomicI64::new(0);
+/// The statement that is being timed for `auto_ttl`, and its text's hash.
+static TIMED: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(std::ptr::null_mut());
+static TIMED_HASH: AtomicU64 = AtomicU64::new(0);
+
+/// Only what a client sent counts. A function's statements must keep their caller's snapshot.
+fn from_client(source: &CStr, place: Place) -> Option<Rc<Statement>> {
+    if process::is_worker() || engine::is_computing() {
+        return None;
+    }
+    let is_current = process::client_statement() == Some(source);
+    let may_be_prepared = || source.to_bytes().windows(7).any(|word| word.eq_ignore_ascii_case(b"prepare"));
+    (is_current || may_be_prepared())
+        .then(|| statement::at(source, place))
+        .flatten()
+        .filter(|found| is_current || found.is_prepared)
+}
+
+fn is_slow(session: &Session, statement: &Statement) -> bool {
+    session.cache().is_some_and(|cache| cache.store.is_slow(statement.hash))
+}
+
+/// # Safety
+/// `query` is a rewritten `SELECT` of the statement in `source`.
+pub unsafe fn instead_of_planning(
+    query: *mut sys::Query,
+    source: &CStr,
+    options: i32,
+) -> Option<*mut sys::PlannedStmt> {
+    // SAFETY: the caller's promise.
+    let select = unsafe { &*query };
+    if !select.rowMarks.is_null() || select.hasModifyingCTE || options & sys::CURSOR_OPT_SCROLL as i32 != 0 {
+        return None;
+    }
+    let statement = from_client(source, Place { start: select.stmt_location, len: select.stmt_len })?;
+    let session = Session::if_installed()?;
+    let is_likely = match &statement.hint {
+        Some(Ok(hint)) => !hint.is_off,
+        Some(Err(Malformed(part))) => {
+            Fault::MalformedHint(part[..].into()).warn();
+            false
+        }
+        None => config::auto_ttl_us().is_some() && !statement.is_declined.get() && is_slow(&session, &statement),
+    };
+    // SAFETY: the caller's promise.
+    is_likely.then(|| unsafe { plan::for_query(query, options) })
+}
+
+/// Shows `act` the request that a statement with these parameters makes.
+///
+/// # Safety
+/// `params` is null or valid.
+pub unsafe fn with_request<T>(
+    statement: &Statement,
+    params: sys::ParamListInfo,
+    act: impl FnOnce(&Request) -> T,
+) -> Option<T> {
+    let none = Hint::default();
+    let hint = statement.hint.as_ref().map_or(Some(&none), |hint| hint.as_ref().ok()).filter(|hint| !hint.is_off)?;
+    let key = &hint.key.as_deref().map_or_else(|| Cow::Owned(config::auto_key()), Cow::Borrowed);
+    let rule = Session::if_installed()?.choices_for(key);
+    let choices = match statement.hint {
+        Some(_) => hint.choices.or(&rule).or(&Choices::of(config::auto_ttl_us(), None)),
+        // Its author never asked for old data.
+        None => Choices::of(config::auto_ttl_us(), None).or(&rule).or(&Choices::of(None, Some(true))),
+    };
+    // SAFETY: the caller's promise.
+    let params = unsafe { Params::from_list(params, statement.param_count) }?;
+    let tags = hint.tags.iter().map(Vec::as_slice).collect();
+    Some(act(&Request { key, query: &statement.text, params, tags, scope: hint.scope.as_deref(), choices }))
+}
+
+/// A statement that runs uncached, and whose duration decides whether it does next time.
+pub struct Timing(u64);
+
+/// Gives `query` the plan that it is to run with.
+///
+/// # Safety
+/// `query` is a `SELECT` that is about to be started with `flags`.
+pub unsafe fn choose_plan(query: &mut sys::QueryDesc, flags: i32) -> Option<Timing> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let is_stand_in = plan::is_stand_in(query.plannedstmt);
+        let (source, place) =
+            (query.sourceText.as_ref().map(|text| CStr::from_ptr(text)), plan::place(query.plannedstmt));
+        let only_forward = flags & (sys::EXEC_FLAG_BACKWARD | sys::EXEC_FLAG_REWIND | sys::EXEC_FLAG_MARK) as i32 == 0;
+        let statement = source.filter(|_| only_forward).and_then(|source| from_client(source, place));
+        let route = statement.as_ref().map(|statement| route(statement, query.params));
+        match (route == Some(Route::Cache), is_stand_in) {
+            (true, false) => query.plannedstmt = plan::for_plan(query.plannedstmt),
+            (false, true) => query.plannedstmt = plan::real_plan(query.plannedstmt, query.sourceText, query.params),
+            _ => {}
+        }
+        let runs = flags & sys::EXEC_FLAG_EXPLAIN_ONLY as i32 == 0;
+        statement.filter(|_| runs && route == Some(Route::Timed)).map(|statement| Timing(statement.hash))
+    }
+}
+
+#[derive(PartialEq)]
+enum Route {
+    Cache,
+    Direct,
+    Timed,
+}
+
+/// # Safety
+/// `params` is null or valid.
+unsafe fn route(statement: &Statement, params: sys::ParamListInfo) -> Route {
+    let is_auto = statement.hint.is_none();
+    let Some(session) = Session::if_installed().filter(|session| session.may_read()) else { return Route::Direct };
+    if is_auto && config::auto_ttl_us().is_none() {
+        return Route::Direct;
+    }
+    if is_auto && !is_slow(&session, statement) {
+        return Route::Timed;
+    }
+    // SAFETY: the caller's promise.
+    let admission = unsafe { with_request(statement, params, |request| engine::admit(request, is_auto)) };
+    statement.is_declined.set(!matches!(admission, Some(Admission::Granted | Admission::NotNow)));
+    match admission {
+        Some(Admission::Granted) => Route::Cache,
+        Some(Admission::Invalid(fault)) => {
+            fault.warn();
+            Route::Direct
+        }
+        _ => Route::Direct,
+    }
+}
+
+pub fn note_planning(began_at: i64) {
+    PLANNING_US.store(clock::now_us() - began_at, Relaxed);
+}
+
+impl Timing {
+    /// The executor's own timer leaves out the pauses between a client's fetches.
+    ///
+    /// # Safety
+    /// `query` has just been started.
+    pub unsafe fn begin(self, query: &mut sys::QueryDesc) {
+        if query.totaltime.is_null() {
+            // Other extensions share it, and expect it to count everything.
+            let everything = sys::InstrumentOption::INSTRUMENT_ALL as i32;
+            // SAFETY: the query's memory outlives its timer.
+            query.totaltime =
+                unsafe { memory::in_context((*query.estate).es_query_cxt, || sys::InstrAlloc(1, everything, false)) };
+        }
+        TIMED.store(query, Relaxed);
+        TIMED_HASH.store(self.0, Relaxed);
+    }
+}
+
+#[inline]
+pub fn is_timed(query: *mut sys::QueryDesc) -> bool {
+    TIMED.load(Relaxed) == query
+}
+
+/// # Safety
+/// `query` is about to be ended.
+pub unsafe fn note_duration(query: &sys::QueryDesc) {
+    TIMED.store(std::ptr::null_mut(), Relaxed);
+    // SAFETY: the caller's promise. A statement that failed leaves its address to one with no timer.
+    let Some(timer) = (unsafe { query.totaltime.as_mut() }) else { return };
+    // SAFETY: the timer is not running.
+    unsafe { sys::InstrEndLoop(timer) };
+    let duration_us = (timer.total * 1e6) as i64 + PLANNING_US.swap(0, Relaxed);
+    if let Some(store) = Store::if_attached().filter(|_| duration_us >= config::auto_min_duration_us()) {
+        store.note_slow(TIMED_HASH.load(Relaxed));
+    }
+}

@@ -1,0 +1,110 @@
+//! Running the stand-in plan.
+
+use std::ffi::{CStr, c_int};
+use std::ptr;
+
+use super::{plan, route, statement};
+use crate::engine::{self, Answer, LastCall, Request};
+use crate::pg::tuple::{Descriptor, Slot};
+use crate::pg::{datum, error, memory, sys};
+use crate::query::{self, Rows, Stream};
+use crate::store::Form;
+
+/// Lives in the query's memory and has no destructor, since an error ends the query without a word.
+#[repr(C)]
+struct State {
+    node: sys::CustomScanState,
+    stream: Option<Stream>,
+    outcome: Option<LastCall>,
+}
+
+struct Methods(sys::CustomExecMethods);
+
+// SAFETY: constant, and points to constants only.
+unsafe impl Sync for Methods {}
+
+static METHODS: Methods = Methods(sys::CustomExecMethods {
+    CustomName: plan::NAME.as_ptr(),
+    BeginCustomScan: Some(begin),
+    ExecCustomScan: Some(next),
+    EndCustomScan: Some(end),
+    ReScanCustomScan: Some(end),
+    ExplainCustomScan: Some(explain),
+    // SAFETY: the other callbacks are optional, and zero means none.
+    ..unsafe { std::mem::zeroed() }
+});
+
+pub unsafe extern "C-unwind" fn create(_: *mut sys::CustomScan) -> *mut sys::Node {
+    let mut node = sys::CustomScanState { methods: &METHODS.0, ..Default::default() };
+    node.ss.ps.type_ = sys::NodeTag::T_CustomScanState;
+    // SAFETY: this frame has nothing to drop.
+    unsafe { error::boundary(|| memory::boxed(State { node, stream: None, outcome: None }).cast()) }
+}
+
+extern "C-unwind" fn begin(_: *mut sys::CustomScanState, _: *mut sys::EState, _: c_int) {}
+
+unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::TupleTableSlot {
+    // SAFETY: the state that `create` made; this frame has nothing to drop.
+    unsafe {
+        error::boundary(|| {
+            let state = &mut *node.cast::<State>();
+            if state.stream.is_none() {
+                memory::in_context((*state.node.ss.ps.state).es_query_cxt, || state.fetch());
+            }
+            state.stream.as_mut().and_then(Stream::next).map_or(ptr::null_mut(), Slot::as_ptr)
+        })
+    }
+}
+
+unsafe extern "C-unwind" fn end(node: *mut sys::CustomScanState) {
+    // SAFETY: the state that `create` made; this frame has nothing to drop.
+    unsafe { error::boundary(|| (*node.cast::<State>()).stream.take().map(Stream::close)) };
+}
+
+unsafe extern "C-unwind" fn explain(
+    node: *mut sys::CustomScanState,
+    _: *mut sys::List,
+    output: *mut sys::ExplainState,
+) {
+    // SAFETY: the state that `create` made, and valid C strings; this frame has nothing to drop.
+    unsafe {
+        error::boundary(|| {
+            let Some(LastCall { status, reason, age_us }) = (*node.cast::<State>()).outcome else { return };
+            let show = |label: &CStr, text: &str| {
+                sys::ExplainPropertyText(label.as_ptr(), datum::c_string(text.as_bytes()).as_ptr(), output)
+            };
+            show(c"Cache Status", status.name());
+            reason.inspect(|reason| show(c"Cache Reason", &reason.to_string()));
+            sys::ExplainPropertyFloat(c"Cache Age".as_ptr(), c"ms".as_ptr(), age_us as f64 / 1000.0, 3, output);
+        });
+    }
+}
+
+impl State {
+    /// # Safety
+    /// The node is running.
+    unsafe fn fetch(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let executor = &*self.node.ss.ps.state;
+            let (source, params) = (CStr::from_ptr(executor.es_sourceText), executor.es_param_list_info);
+            let descriptor = Descriptor::borrowed(self.node.ss.ps.ps_ResultTupleDesc);
+            let statement = statement::at(source, plan::place(executor.es_plannedstmt));
+            let read = |request: &Request<'_>| error::catch(|| engine::read(request, Form::Rows));
+            let rows = match statement.and_then(|statement| route::with_request(&statement, params, read)) {
+                Some(Ok(Answer::Rows(rows))) if rows.fit(descriptor) => Some(rows),
+                // A function turned out to write. That was rolled back, and is allowed without the cache.
+                Some(Err(error)) if !error.is(pgrx::PgSqlErrorCode::ERRCODE_READ_ONLY_SQL_TRANSACTION) => error.raise(),
+                _ => None,
+            };
+            self.outcome = rows.as_ref().and(engine::last_call());
+            let rows: Rows = rows.unwrap_or_else(|| {
+                engine::note_side_effect();
+                let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
+                // With no place in the text, it is not taken for the client's statement again.
+                query::run_plan(memory::boxed(sys::PlannedStmt { stmt_location: -1, ..*plan }), source, params)
+            });
+            self.stream = Some(rows.into_stream(descriptor));
+        }
+    }
+}

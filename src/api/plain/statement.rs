@@ -1,0 +1,136 @@
+//! The `SELECT` within the text that a client sent, and its hint.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::quality::FixedState;
+
+use crate::api::duration;
+use crate::pg::memory::Scratch;
+use crate::pg::{Local, error, scanner, xact};
+use crate::policy::hint::{self, Hint, Malformed};
+
+const MEMO_BYTES: usize = 1 << 20;
+const HASHER: FixedState = FixedState::with_seed(0);
+
+/// Where PostgreSQL says that a statement lies in its text. A length of zero means the rest.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub struct Place {
+    pub start: i32,
+    pub len: i32,
+}
+
+pub struct Statement {
+    /// Without comments, and with single spaces between tokens that were apart.
+    pub text: Vec<u8>,
+    /// Of `text`, the same in every backend.
+    pub hash: u64,
+    pub param_count: usize,
+    pub hint: Option<Result<Hint, Malformed>>,
+    /// It is the body of a `PREPARE`, and so runs under another statement's text.
+    pub is_prepared: bool,
+    /// `auto_ttl` did not apply to it when it last ran, although it is slow.
+    pub is_declined: Cell<bool>,
+}
+
+struct Known {
+    source: Box<[u8]>,
+    circumstances: (Place, bool),
+    statement: Option<Rc<Statement>>,
+}
+
+struct Memo {
+    known: HashMap<u64, Known, FixedState>,
+    bytes: usize,
+}
+
+static MEMO: Local<Memo> = Local::new(Memo { known: HashMap::with_hasher(HASHER), bytes: 0 });
+
+/// `None` unless `place` is one statement, and a query by itself or after `EXPLAIN` or `PREPARE`.
+pub fn at(source: &CStr, place: Place) -> Option<Rc<Statement>> {
+    let circumstances = (place, scanner::backslashes_escape());
+    let slot = HASHER.hash_one((source.to_bytes(), circumstances));
+    let is_same = |known: &&Known| *known.source == *source.to_bytes() && known.circumstances == circumstances;
+    if let Some(known) = MEMO.borrow().known.get(&slot).filter(is_same) {
+        return known.statement.clone();
+    }
+    // The scanner only allocates, so its error needs no rollback. The text was read once under
+    // other settings, or it would not be here.
+    let tokens = Scratch::new().run(|| error::catch(|| scanner::tokens(source)));
+    let tokens = tokens.map_err(|error| {
+        if error.is_cancellation() {
+            error.raise()
+        }
+    });
+    let statement = tokens.ok().and_then(|tokens| Statement::read(source.to_bytes(), &tokens, place)).map(Rc::new);
+    let mut memo = MEMO.borrow();
+    if memo.bytes > MEMO_BYTES {
+        memo.known.clear();
+        memo.bytes = 0;
+    }
+    memo.bytes += size_of::<Statement>() + 2 * source.count_bytes();
+    memo.known.insert(slot, Known { source: source.to_bytes().into(), circumstances, statement: statement.clone() });
+    statement
+}
+
+impl Statement {
+    fn read(source: &[u8], all: &[Range<usize>], place: Place) -> Option<Self> {
+        let word = |index: usize| all.get(index).map_or(&[][..], |token| &source[token.clone()]);
+        let is = |index: usize, words: &[&str]| {
+            words.iter().any(|wanted| word(index).eq_ignore_ascii_case(wanted.as_bytes()))
+        };
+        let from = usize::try_from(place.start).ok()?;
+        let to = if place.len > 0 { from + place.len as usize } else { source.len() };
+        let mut inside = (0..all.len()).filter(|index| (from..to).contains(&all[*index].start) && word(*index) != b";");
+        let first = inside.next()?;
+        let last = inside.next_back().unwrap_or(first);
+        let is_whole = (first == 0 || word(first - 1) == b";") && matches!(word(last + 1), b"" | b";");
+        if !is_whole || (first..last).any(|index| word(index) == b";") {
+            return None;
+        }
+
+        let starts_query = |index: usize| {
+            (index..=last)
+                .find(|next| word(*next) != b"(")
+                .is_some_and(|next| is(next, &["select", "with", "values", "table"]))
+        };
+        let is_prepared = is(first, &["prepare"]);
+        let start = match () {
+            () if is_prepared => (first..last).find(|index| is(*index, &["as"]) && starts_query(index + 1))? + 1,
+            () if !is(first, &["explain"]) => first,
+            () if word(first + 1) == b"(" && !starts_query(first + 1) => {
+                (first..last).find(|index| word(*index) == b")")? + 1
+            }
+            () => (first + 1..=last).find(|index| !is(*index, &["analyze", "analyse", "verbose"]))?,
+        };
+        if !starts_query(start) {
+            return None;
+        }
+
+        let mut text = Vec::new();
+        for index in start..=last {
+            text.extend((index > start && all[index - 1].end < all[index].start).then_some(b' '));
+            text.extend(word(index));
+        }
+        let param_number = |index| str::from_utf8(word(index).strip_prefix(b"$")?).ok()?.parse::<usize>().ok();
+        // Comments after the final semicolon belong to the last statement.
+        let last_gap = if (last + 1..all.len()).all(|index| word(index) == b";") { all.len() } else { last + 1 };
+        let gap_before = |index: usize| {
+            &source[index.checked_sub(1).map_or(0, |previous| all[previous].end)
+                ..all.get(index).map_or(source.len(), |token| token.start)]
+        };
+        let comments = (first..=last_gap).map(gap_before).flat_map(hint::comments);
+        Some(Self {
+            hash: HASHER.hash_one(&text),
+            text,
+            param_count: (start..=last).filter_map(param_number).max().unwrap_or(0),
+            hint: Hint::find(comments, |text| xact::optional(|| duration::parse(text))),
+            is_prepared,
+            is_declined: Cell::new(false),
+        })
+    }
+}

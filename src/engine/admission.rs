@@ -1,0 +1,55 @@
+//! Whether a plain statement can go through the cache. One that cannot is left to run by itself.
+
+use super::call::Call;
+use super::report::{self, LastCall, Reason, Status};
+use super::request::Request;
+use super::session::Session;
+use crate::fault::Fault;
+use crate::pg::clock;
+use crate::query::Traits;
+
+pub enum Admission {
+    Granted,
+    /// Not in this transaction, or with these settings.
+    NotNow,
+    Never,
+    /// The request itself is at fault.
+    Invalid(Fault),
+}
+
+/// With `is_unasked`, only a deterministic query on user tables is admitted.
+pub fn admit(request: &Request, is_unasked: bool) -> Admission {
+    let lacks_ttl = request.choices.resolve().is_none()
+        && Session::current().rules.find(request.key).is_none_or(|rule| rule.enabled);
+    if let Some(fault) = request.objection().or(lacks_ttl.then(|| Fault::NoTtl(request.key.into()))) {
+        return Admission::Invalid(fault);
+    }
+    let call = match Call::new(request, clock::now_us(), true) {
+        Ok(call) => call,
+        Err(error) if error.is_circumstantial() => error.raise(),
+        Err(_) => {
+            if !is_unasked {
+                note_side_effect();
+            }
+            return Admission::Never;
+        }
+    };
+    let footprint = &call.analysis.footprint;
+    let uncertain =
+        Traits::OPAQUE | Traits::VARIES | Traits::UNTRACKED | Traits::TEMPORARY | Traits::CONNECTION | Traits::LOOKUP;
+    if is_unasked && (footprint.relations.is_empty() || footprint.traits.intersects(uncertain)) {
+        return Admission::Never;
+    }
+    match call.target() {
+        Ok(_) => Admission::Granted,
+        Err(reason) => {
+            call.report(Status::Bypass, Some(reason), call.began_at);
+            Admission::NotNow
+        }
+    }
+}
+
+/// Notes that a plain statement ran by itself because the cache refused it.
+pub fn note_side_effect() {
+    report::record(Some(LastCall { status: Status::Bypass, reason: Some(Reason::SideEffect), age_us: 0 }));
+}
