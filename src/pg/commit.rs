@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 
-use super::{Oid, compat, error, ffi, guc, sys, xact};
+use super::{Oid, error, ffi, guc, sys, xact};
 
 /// The handlers run inside every commit of the server. The last must not fail.
 pub struct Handlers {
@@ -17,6 +17,16 @@ pub struct Handlers {
     pub before_prepare: fn(Option<&mut dyn Iterator<Item = Oid>>),
     /// After the transaction has ended, with whether it committed.
     pub after_end: fn(bool),
+}
+
+/// `PgStat_SubXactStatus`, which pgrx does not bind.
+#[repr(C)]
+struct TransactionStats {
+    nest_level: i32,
+    previous: *mut Self,
+    pending_drops: sys::dlist_head,
+    pending_drop_count: u32,
+    first: *mut sys::PgStat_TableXactStatus,
 }
 
 static HANDLERS: OnceCell<Handlers> = OnceCell::new();
@@ -63,7 +73,7 @@ unsafe extern "C-unwind" fn on_event(event: sys::XactEvent::Type, _: *mut c_void
 unsafe fn written_tables() -> impl Iterator<Item = Oid> {
     // SAFETY: the caller's promise; the list lives until the transaction ends.
     unsafe {
-        let level = ffi::pgstat_get_xact_stack_level(1).cast::<compat::TransactionStats>();
+        let level = ffi::pgstat_get_xact_stack_level(1).cast::<TransactionStats>();
         let tables = std::iter::successors((*level).first.as_ref(), |table| table.next.as_ref());
         // A table's status begins with its oid.
         tables.map(|table| *table.parent.cast::<Oid>())

@@ -214,18 +214,6 @@ pub unsafe fn set_signal_handler(signal: c_int, handler: SignalHandler) {
     unsafe { pqsignal(signal, handler) }
 }
 
-/// `PgStat_SubXactStatus`, which pgrx does not bind.
-#[repr(C)]
-pub struct TransactionStats {
-    nest_level: c_int,
-    previous: *mut Self,
-    #[cfg(feature = "pg15")]
-    pending_drops: sys::dlist_head,
-    #[cfg(not(feature = "pg15"))]
-    pending_drops: sys::dclist_head,
-    pub first: *mut sys::PgStat_TableXactStatus,
-}
-
 /// Goes up, under the lock that snapshots take, whenever a transaction that wrote ends.
 pub fn ended_transactions() -> u64 {
     const PROC_ARRAY_LOCK: usize = 4;
