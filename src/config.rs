@@ -21,6 +21,7 @@ static MAX_COMPUTATIONS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static AUTO_TTL_S: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static AUTO_MIN_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(10);
 static AUTO_KEY: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
+static DEBUG_STEPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 pub fn register() {
     GucRegistry::define_bool_guc(
@@ -102,6 +103,14 @@ pub fn register() {
         GucContext::Userset,
         GucFlags::default(),
     );
+    GucRegistry::define_bool_guc(
+        c"pg_stampede.debug_steps",
+        c"Makes each step of a miss wait for an advisory lock.",
+        c"For the extension's own tests.",
+        &DEBUG_STEPS,
+        GucContext::Suset,
+        GucFlags::NO_SHOW_ALL,
+    );
     // SAFETY: a valid C string.
     unsafe { sys::MarkGUCPrefixReserved(c"pg_stampede".as_ptr()) }
 }
@@ -147,4 +156,8 @@ pub fn auto_min_duration_us() -> i64 {
 
 pub fn auto_key() -> Vec<u8> {
     AUTO_KEY.get().map(CString::into_bytes).unwrap_or_default()
+}
+
+pub fn debug_steps() -> bool {
+    DEBUG_STEPS.get()
 }

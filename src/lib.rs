@@ -9,6 +9,7 @@ mod fault;
 mod pg;
 mod policy;
 mod query;
+mod stepping;
 mod store;
 mod worker;
 

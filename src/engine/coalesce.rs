@@ -12,6 +12,7 @@ use crate::pg::lock::Advisory;
 use crate::pg::{clock, latch, process, xact};
 use crate::policy::freshness::Freshness;
 use crate::policy::options::FOREVER_US;
+use crate::stepping::step;
 use crate::store::{Claim, Ending, Flight, Form, Kind, Labels, Plan};
 
 /// After this many computations that left it nothing, a waiter stops waiting. Two are enough
@@ -78,6 +79,7 @@ pub fn last_failure(call: &Call, target: &Target) -> Option<(Found, Failed)> {
 impl Miss {
     /// Takes one step for a call that has found nothing to serve.
     pub fn step(&mut self, call: &Call, target: &Target, form: Form, previous: Option<&Found>) -> Step {
+        step(if self.claimed.is_some() { c"claimed" } else { c"missed" });
         if nesting::is_computing(&target.name) {
             Fault::NeedsItself(call.request.key.into()).raise();
         }
@@ -127,6 +129,7 @@ impl Miss {
             return Step::TimedOut(Fault::TooManyWaiters(call.request.key.into()));
         }
         self.has_waited = true;
+        step(c"joined");
         self.refusals = 0;
         self.goes_alone = match wait::for_flight(store, &seat, deadline) {
             Waited::Done(Ending::Stored) => {

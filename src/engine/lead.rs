@@ -13,6 +13,7 @@ use crate::pg::{Error, clock, process, random, watch, xact};
 use crate::policy::freshness::Timing;
 use crate::policy::refresh;
 use crate::query::{self, Observation, Run, Traits};
+use crate::stepping::step;
 use crate::store::{Counter, Draft, Ending, Facts, Flight, Form, Kind, Label, Labels, Name, Writes};
 
 pub struct Computed {
@@ -54,8 +55,10 @@ pub fn lead(
         writes.catch_up();
     }
     let began_at = clock::next_us();
+    step(c"started");
     let compute = || query::run(&call.analysis, &call.params, config::max_entry_bytes());
     let (Run { rows, observation }, inherited) = nesting::enter(Some(&target.name), call.options, began_at, compute);
+    step(c"computed");
     let mut landing = Landing::new(call, target, flight, began_at, labels, observation, &inherited);
     if let Some(observation) = &landing.observation {
         query::pass_outward(&observation.footprint);
@@ -161,6 +164,7 @@ impl<'a> Landing<'a> {
             self.mark_unkeepable();
             return Err(Reason::NoRoom);
         }
+        step(c"published");
         self.target.cache.store.remove(&self.target.setback_name());
         self.flight.ending = Ending::Stored;
         Ok(())

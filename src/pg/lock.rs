@@ -54,6 +54,16 @@ impl Drop for Advisory {
     }
 }
 
+/// Waits until nobody holds the lock that `pg_advisory_lock(first, second)` takes.
+pub fn pass_application_lock(first: i32, second: i32) {
+    let tag = tag(sys::LockTagType::LOCKTAG_ADVISORY, (process::database().to_u32(), first as u32, second as u32, 2));
+    // SAFETY: a valid tag and mode.
+    unsafe {
+        sys::LockAcquire(&tag, sys::ShareLock as i32, false, false);
+        sys::LockRelease(&tag, sys::ShareLock as i32, false);
+    }
+}
+
 /// Whether this transaction holds a lock on `relation` that a write or DDL would have taken.
 pub fn may_have_written(relation: Oid) -> bool {
     let tag = tag(sys::LockTagType::LOCKTAG_RELATION, (process::database().to_u32(), relation.to_u32(), 0, 0));

@@ -172,6 +172,12 @@ pub fn report_activity(text: &CStr) {
     unsafe { sys::pgstat_report_activity(sys::BackendState::STATE_RUNNING, text.as_ptr()) }
 }
 
+/// Shows `name` as the `application_name` in `pg_stat_activity`, without changing the setting.
+pub fn report_name(name: &CStr) {
+    // SAFETY: a valid C string.
+    unsafe { sys::pgstat_report_appname(name.as_ptr()) }
+}
+
 /// Cancels a worker's query after `duration_ms`, as `statement_timeout` would a client's.
 pub fn cancel_after(duration_ms: i32) {
     // SAFETY: connecting registered this timeout.

@@ -1,11 +1,19 @@
-//! What to keep: GreedyDual-Size-Frequency (Cherkasova, 1998), over a sample of the entries.
+//! What to keep: the entries that are likely to save the most compute time per byte.
+//!
+//! The exponents were chosen by replaying traces; `docs/performance.md` has the results.
 
 /// How many entries are compared for each eviction.
-pub const SAMPLE_SIZE: usize = 24;
+pub const SAMPLE_SIZE: usize = 48;
 
-/// The entry with the lowest rank goes first. `floor` is the rank of the last one evicted: it
-/// rises, so that what was valuable long ago is overtaken by what is read now.
-#[inline]
-pub fn rank(floor: f64, reads: u64, delta_us: i64, bytes: usize) -> f64 {
-    floor + reads as f64 * delta_us.max(1) as f64 / bytes as f64
+/// Without a limit, an entry that was once read by everyone would never leave.
+const READS_THAT_COUNT: u64 = 4096;
+/// Keeps an entry that has only just been read from outranking every other.
+const LEAST_IDLENESS: f64 = 0.05;
+
+/// Of a sample, the entry with the lowest rank goes. `idleness` is how much has been stored since
+/// it was last read, as a share of the cache's size: a clock that suits any load.
+pub fn rank(delta_us: i64, bytes: usize, reads: u64, idleness: f64) -> f64 {
+    let root = (idleness + LEAST_IDLENESS).sqrt();
+    let likelihood = (reads.min(READS_THAT_COUNT) as f64).sqrt() / (root * root.sqrt());
+    likelihood * delta_us.max(1) as f64 / bytes as f64
 }

@@ -14,9 +14,13 @@ pub struct Blob {
     len: u32,
 }
 
+fn linked_pieces(len: usize) -> usize {
+    len.saturating_sub(LARGEST_CLASS_BYTES).div_ceil(LINKED_BYTES)
+}
+
 /// The sizes of the allocations that hold `len` bytes.
 pub fn piece_sizes(len: usize) -> impl Iterator<Item = usize> + Clone {
-    let linked = len.saturating_sub(LARGEST_CLASS_BYTES).div_ceil(LINKED_BYTES);
+    let linked = linked_pieces(len);
     std::iter::repeat_n(LARGEST_CLASS_BYTES, linked).chain((len > 0).then(|| len - linked * LINKED_BYTES))
 }
 
@@ -52,7 +56,7 @@ impl Blob {
 
     /// The bytes that the pieces take up.
     pub fn footprint(self) -> usize {
-        piece_sizes(self.len()).sum()
+        self.len() + linked_pieces(self.len()) * size_of::<Pointer>()
     }
 
     /// Each piece's place and contents.

@@ -11,6 +11,7 @@ use crate::pg::dsa::Pointer;
 use crate::pg::latch::Signal;
 use crate::pg::lock::Advisory;
 use crate::pg::{Oid, clock, process};
+use crate::stepping::step;
 
 /// How a flight ended, as its waiters learn.
 #[derive(Clone, Copy, PartialEq)]
@@ -125,6 +126,7 @@ impl Store {
 
     pub fn claim(&'static self, plan: &Plan) -> Claim {
         let Some(lock) = Advisory::try_take(plan.name.hash) else { return Claim::Taken };
+        step(c"locked");
         self.register(plan, Some(lock)).map_or(Claim::NoRoom, Claim::Won)
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::slice;
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use super::Store;
 use super::blob::{self, Blob};
@@ -22,8 +22,8 @@ pub struct Head {
     pub facts: Cell<Facts>,
     pub first_stored_at: Cell<i64>,
     pub hits: AtomicU64,
-    /// The bits of an `f64`.
-    pub rank: AtomicU64,
+    /// The store's count of stored bytes at the last read.
+    pub read_at: AtomicU64,
     pub useful_until: AtomicI64,
     /// No refresh starts before this.
     pub retry_at: AtomicI64,
@@ -95,7 +95,7 @@ impl<'a> Node<'a> {
             facts: Cell::new(draft.facts),
             first_stored_at: Cell::new(now),
             hits: AtomicU64::new(0),
-            rank: AtomicU64::new(0),
+            read_at: AtomicU64::new(0),
             useful_until: AtomicI64::new(draft.useful_until),
             retry_at: AtomicI64::new(0),
             failures: AtomicU32::new(0),
@@ -173,10 +173,6 @@ impl<'a> Node<'a> {
 
     pub fn size(self) -> usize {
         self.own_size() + self.head.bodies.iter().map(|body| body.get().footprint()).sum::<usize>()
-    }
-
-    pub fn rank(self) -> f64 {
-        f64::from_bits(self.head.rank.load(Relaxed))
     }
 
     /// # Safety

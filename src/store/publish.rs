@@ -10,6 +10,7 @@ use super::node::Node;
 use super::shard::Removed;
 use crate::pg::clock;
 use crate::policy::eviction;
+use crate::stepping::step;
 
 impl Store {
     /// Stores what `flight` computed, marked with the invalidations that it met on the way, unless
@@ -18,9 +19,11 @@ impl Store {
         let (now, sizes) = (clock::now_us(), Node::sizes(name, draft));
         let shard = self.shard(name.hash);
         let past_hits = shard.shared().find(self, name).map_or(0, |old| old.head.hits.load(Relaxed));
-        let rank = eviction::rank(self.floor(), past_hits + 1, draft.facts.timing.delta_us, sizes.iter().sum());
+        let size = sizes.iter().sum();
+        let rank = eviction::rank(draft.facts.timing.delta_us, size, past_hits + 1, 0.0);
         self.grow(shard, draft.labels.iter().filter(|label| label.is_indexed()).count(), rank);
         let Some(space) = self.reserve(&sizes, rank) else { return false };
+        step(c"reserved");
         let node = Node::build(self, space, name, draft, now);
 
         let mut removed = Removed::new(self);
@@ -46,7 +49,8 @@ impl Store {
         if facts.timing.is_void {
             node.head.useful_until.store(0, Relaxed);
         }
-        self.rerank(node, now);
+        self.count_stored(size);
+        self.touch(node, now);
         // SAFETY: the old node was found in this shard, and the new one is still private.
         unsafe {
             if let Some(old) = old.map(|old| old.pointer) {
@@ -79,7 +83,7 @@ impl Store {
     /// Keeps another form of a stored result, if the entry stays within `limit` bytes.
     pub fn add_form(&self, name: &Name, facts: &Facts, form: Form, body: &[u8], limit: usize) {
         let wanted = |node: Node| node.body(form).is_empty() && node.result_bytes() + body.len() <= limit;
-        let Some(rank) = self.with_same(name, facts, |node| wanted(node).then(|| node.rank())).flatten() else {
+        let Some(rank) = self.with_same(name, facts, |node| wanted(node).then(|| self.rank(node))).flatten() else {
             return;
         };
         let Some(mut space) = self.reserve(&blob::piece_sizes(body.len()).collect::<Vec<_>>(), rank) else { return };

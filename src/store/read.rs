@@ -6,7 +6,6 @@ use super::entry::{Entry, Facts, Form, Header, Kind, Name, Summary};
 use super::node::Node;
 use super::{Store, memo};
 use crate::pg::{Buffer, Oid};
-use crate::policy::eviction;
 
 /// An entry that is being read is not among the first to go, whenever it expired.
 const GRACE_US: i64 = 1_000_000;
@@ -54,15 +53,14 @@ impl Store {
         let shard = self.shard(name.hash).shared();
         shard.find(self, name).map_or(0, |node| {
             let hits = node.head.hits.fetch_add(count, Relaxed) + count;
-            self.rerank(node, now);
+            self.touch(node, now);
             hits
         })
     }
 
-    pub(super) fn rerank(&self, node: Node, now: i64) {
-        let rank =
-            eviction::rank(self.floor(), node.head.hits.load(Relaxed) + 1, node.facts().timing.delta_us, node.size());
-        node.head.rank.store(rank.to_bits(), Relaxed);
+    #[inline]
+    pub(super) fn touch(&self, node: Node, now: i64) {
+        node.head.read_at.store(self.stored_bytes(), Relaxed);
         if node.head.useful_until.load(Relaxed) < now + GRACE_US {
             node.head.useful_until.store(now + GRACE_US, Relaxed);
         }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 
 use super::entry::Kind;
+use super::node::Node;
 use super::shard::Removed;
 use super::{Counter, Invalidation, SHARDS, Store};
 use crate::config;
@@ -22,8 +23,8 @@ pub struct Space {
     configured_at: AtomicI64,
     /// As requested; the area's own limit also covers rounding and its bookkeeping.
     used: AtomicUsize,
-    /// The bits of the `f64` rank of the last entry evicted.
-    floor: AtomicU64,
+    /// All the bytes ever stored: the clock by which an entry's idleness is told.
+    stored: AtomicU64,
 }
 
 /// Allocations that are freed again unless they are kept.
@@ -89,8 +90,19 @@ impl Store {
         }
     }
 
-    pub(super) fn floor(&self) -> f64 {
-        f64::from_bits(self.shared.space.floor.load(Relaxed))
+    #[inline]
+    pub(super) fn stored_bytes(&self) -> u64 {
+        self.shared.space.stored.load(Relaxed)
+    }
+
+    pub(super) fn count_stored(&self, bytes: usize) {
+        self.shared.space.stored.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(super) fn rank(&self, node: Node) -> f64 {
+        let idle_bytes = self.stored_bytes().saturating_sub(node.head.read_at.load(Relaxed));
+        let idleness = idle_bytes as f64 / self.shared.space.limit.load(Relaxed) as f64;
+        eviction::rank(node.facts().timing.delta_us, node.size(), node.head.hits.load(Relaxed) + 1, idleness)
     }
 
     pub(super) fn used_bytes(&self) -> usize {
@@ -144,14 +156,12 @@ impl Store {
         let mut shard = self.shard(victim.hash).exclusive();
         let still_there = shard.tables[0]
             .chain(self, victim.hash as u32)
-            .map(super::node::Node::of_link)
+            .map(Node::of_link)
             .find(|node| node.pointer == victim.pointer);
         let Some((facts, size)) = still_there.map(|node| (node.facts(), node.size())) else { return Some(1) };
         // SAFETY: found in this shard just now.
         unsafe { shard.remove(victim.pointer, &mut removed) };
         drop(shard);
-        // The bits of floats that are not negative order as the floats do.
-        self.shared.space.floor.fetch_max(victim.rank.to_bits(), Relaxed);
         if facts.kind == Kind::Rows && !facts.timing.is_void {
             self.count_in(facts.database, Counter::Evictions);
         }
@@ -165,7 +175,7 @@ impl Store {
         for step in 0..SHARDS {
             let shard = self.shared.shards[(first_shard + step) % SHARDS].0.shared();
             for node in shard.nodes(self, start).take(wanted.min(shard.len())) {
-                let rank = if node.head.useful_until.load(Relaxed) < now { 0.0 } else { node.rank() };
+                let rank = if node.head.useful_until.load(Relaxed) < now { 0.0 } else { self.rank(node) };
                 if lowest.as_ref().is_none_or(|victim| rank < victim.rank) {
                     lowest = Some(Victim { pointer: node.pointer, hash: node.head.hash, rank });
                 }

@@ -1,0 +1,118 @@
+//! The policies that are compared.
+
+use std::collections::BTreeSet;
+
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+use crate::eviction;
+use crate::workload::Item;
+
+pub trait Cache {
+    fn store(&mut self, key: usize);
+    fn read(&mut self, key: usize);
+    fn evict(&mut self) -> usize;
+}
+
+/// Keeps what the extension's store keeps, and samples as it does.
+struct Sampled<'a> {
+    items: &'a [Item],
+    capacity: usize,
+    stored: Vec<usize>,
+    stored_bytes: usize,
+    /// For each key: its reads, and `stored_bytes` at the last.
+    usage: Vec<(u64, usize)>,
+    random: SmallRng,
+}
+
+pub fn ours(items: &[Item], capacity: usize) -> Box<dyn Cache + '_> {
+    let (usage, random) = (vec![(0, 0); items.len()], SmallRng::seed_from_u64(2));
+    Box::new(Sampled { items, capacity, stored: Vec::new(), stored_bytes: 0, usage, random })
+}
+
+impl Cache for Sampled<'_> {
+    fn store(&mut self, key: usize) {
+        self.stored_bytes += self.items[key].bytes;
+        self.usage[key] = (1, self.stored_bytes);
+        self.stored.push(key);
+    }
+
+    fn read(&mut self, key: usize) {
+        self.usage[key] = (self.usage[key].0 + 1, self.stored_bytes);
+    }
+
+    fn evict(&mut self) -> usize {
+        let ranked = |_| {
+            let place = self.random.random_range(0..self.stored.len());
+            let (item, (reads, read_at)) = (self.items[self.stored[place]], self.usage[self.stored[place]]);
+            (
+                eviction::rank(
+                    item.delta_us,
+                    item.bytes,
+                    reads,
+                    (self.stored_bytes - read_at) as f64 / self.capacity as f64,
+                ),
+                place,
+            )
+        };
+        let (_, place) = (0..eviction::SAMPLE_SIZE).map(ranked).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a sample");
+        self.stored.swap_remove(place)
+    }
+}
+
+/// An exact queue by priority, which each read sets anew.
+struct Queued<'a> {
+    items: &'a [Item],
+    priority: fn(&Self, usize) -> f64,
+    /// The bits of floats that are not negative order as the floats do.
+    queue: BTreeSet<(u64, usize)>,
+    /// For each key: its reads, and the bits of its priority.
+    usage: Vec<(u64, u64)>,
+    requests: u64,
+    last_evicted: f64,
+}
+
+impl<'a> Queued<'a> {
+    fn boxed(items: &'a [Item], priority: fn(&Self, usize) -> f64) -> Box<dyn Cache + 'a> {
+        Box::new(Self {
+            items,
+            priority,
+            queue: BTreeSet::new(),
+            usage: vec![(0, 0); items.len()],
+            requests: 0,
+            last_evicted: 0.0,
+        })
+    }
+}
+
+pub fn lru(items: &[Item], _: usize) -> Box<dyn Cache + '_> {
+    Queued::boxed(items, |cache, _| cache.requests as f64)
+}
+
+/// Cherkasova, 1998.
+pub fn gdsf(items: &[Item], _: usize) -> Box<dyn Cache + '_> {
+    Queued::boxed(items, |cache, key| {
+        let item = cache.items[key];
+        cache.last_evicted + cache.usage[key].0 as f64 * item.delta_us as f64 / item.bytes as f64
+    })
+}
+
+impl Cache for Queued<'_> {
+    fn store(&mut self, key: usize) {
+        self.usage[key].0 = 0;
+        self.read(key);
+    }
+
+    fn read(&mut self, key: usize) {
+        self.queue.remove(&(self.usage[key].1, key));
+        self.requests += 1;
+        self.usage[key].0 += 1;
+        self.usage[key].1 = (self.priority)(self, key).to_bits();
+        self.queue.insert((self.usage[key].1, key));
+    }
+
+    fn evict(&mut self) -> usize {
+        let (priority, key) = self.queue.pop_first().expect("a full cache");
+        self.last_evicted = f64::from_bits(priority);
+        key
+    }
+}
