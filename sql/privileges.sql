@@ -7,8 +7,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             ARRAY['cache_get_or_compute', 'cache_json', 'cache_rows', 'cache_rows_as', 'cache_peek', 'cache_last_call']),
         ('manage', 'EXECUTE ON FUNCTION',
             ARRAY['cache_invalidate', 'cache_refresh', 'cache_keep_warm', 'cache_stop_warming']),
-        ('watch', 'EXECUTE ON FUNCTION', ARRAY['cache_list_entries', 'cache_list_activity', 'cache_read_stats']),
-        ('watch', 'SELECT ON', ARRAY['cache_entries', 'cache_activity', 'cache_stats']),
+        ('watch', 'EXECUTE ON FUNCTION',
+            ARRAY['cache_list_entries', 'cache_list_activity', 'cache_read_stats', 'cache_list_advice']),
+        ('watch', 'SELECT ON', ARRAY['cache_entries', 'cache_activity', 'cache_stats', 'cache_advice']),
         ('own', 'EXECUTE ON FUNCTION', ARRAY['cache_clear', 'cache_stats_reset', 'cache_grant', 'cache_revoke']),
         ('own', 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE ON', ARRAY['cache_rules']),
         ('own', 'SELECT ON', ARRAY['cache_warm_list'])

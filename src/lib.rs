@@ -21,7 +21,8 @@ extension_sql_file!("../sql/duration.sql", name = "duration", bootstrap);
 extension_sql_file!("../sql/tables.sql", name = "tables");
 extension_sql_file!("../sql/functions.sql", name = "functions", requires = ["tables"]);
 extension_sql_file!("../sql/views.sql", name = "views", requires = ["functions"]);
-extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["views"]);
+extension_sql_file!("../sql/advice.sql", name = "advice", requires = ["views"]);
+extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["advice"]);
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
