@@ -21,28 +21,17 @@ pub struct Call {
 
 impl Call {
     pub fn new(key: &str, query: &str) -> Self {
-        Self {
-            key: key.into(),
-            query: query.into(),
-            ttl: "1 hour".into(),
-            named_arguments: String::new(),
-        }
+        Self { key: key.into(), query: query.into(), ttl: "1 hour".into(), named_arguments: String::new() }
     }
 
     /// The same call with another lifetime, such as `"2 s"`.
     pub fn ttl(&self, ttl: &str) -> Self {
-        Self {
-            ttl: ttl.into(),
-            ..self.clone()
-        }
+        Self { ttl: ttl.into(), ..self.clone() }
     }
 
     /// The same call with more named arguments, such as `"beta => 0"`.
     pub fn with(&self, named_arguments: &str) -> Self {
-        Self {
-            named_arguments: format!("{}, {named_arguments}", self.named_arguments),
-            ..self.clone()
-        }
+        Self { named_arguments: format!("{}, {named_arguments}", self.named_arguments), ..self.clone() }
     }
 
     /// The argument list that the cache's reading functions share.
@@ -61,10 +50,7 @@ impl Call {
 
     /// A statement that gives the same JSON without the cache.
     pub fn direct_statement(&self) -> String {
-        format!(
-            "SELECT coalesce(jsonb_agg(direct.*), '[]') FROM ({}\n) AS direct",
-            self.query
-        )
+        format!("SELECT coalesce(jsonb_agg(direct.*), '[]') FROM ({}\n) AS direct", self.query)
     }
 }
 

@@ -39,19 +39,15 @@ const DEFAULT_SETTINGS: &[(&str, &str)] = &[
 const CRASH_MARK: &str = "terminating any other active server processes";
 
 /// How the server reports what a transaction failed to release or unwind.
-const LEAK_MARKS: &[&str] = &[
-    " leak: ",
-    "resource was not closed",
-    "still active",
-    "non-empty SPI stack",
-    "you don't own a lock",
-];
+const LEAK_MARKS: &[&str] =
+    &[" leak: ", "resource was not closed", "still active", "non-empty SPI stack", "you don't own a lock"];
 
 /// Chooses how a [`Cluster`] starts.
 #[derive(Default)]
 #[must_use]
 pub struct ClusterBuilder {
     settings: Vec<(String, String)>,
+    environment: Vec<(String, String)>,
     listens_on_loopback: bool,
     skips_extension: bool,
 }
@@ -59,6 +55,12 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     pub fn setting(mut self, name: &str, value: &str) -> Self {
         self.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets a variable in the server's environment.
+    pub fn environment(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.into(), value.into()));
         self
     }
 
@@ -80,6 +82,7 @@ impl ClusterBuilder {
 
     pub fn start(self) -> Cluster {
         let mut cluster = Cluster::empty(self.listens_on_loopback);
+        cluster.environment = self.environment;
         template::create_data_directory(&cluster.data_directory());
         for (name, value) in DEFAULT_SETTINGS {
             cluster.write_setting(name, value);
@@ -99,6 +102,7 @@ impl ClusterBuilder {
 pub struct Cluster {
     directory: TempDir,
     loopback_port: Option<u16>,
+    environment: Vec<(String, String)>,
     postmaster: Option<Postmaster>,
     intended_crashes: usize,
 }
@@ -112,8 +116,8 @@ impl Cluster {
         let free_port = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr();
         Self {
             directory: Installation::get().private_directory(),
-            loopback_port: listens_on_loopback
-                .then(|| free_port().expect("find a free port").port()),
+            loopback_port: listens_on_loopback.then(|| free_port().expect("find a free port").port()),
+            environment: Vec::new(),
             postmaster: None,
             intended_crashes: 0,
         }
@@ -159,9 +163,7 @@ impl Cluster {
     /// Creates a database with the extension in it. `options` are those of `CREATE DATABASE`.
     #[track_caller]
     pub fn create_database(&self, name: &str, options: &str) -> Session {
-        self.connect().run(&format!(
-            "CREATE DATABASE {name} TEMPLATE template0 {options}"
-        ));
+        self.connect().run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
         let mut session = self.connect_to(name, SUPERUSER);
         session.run("CREATE EXTENSION pg_stampede");
         session
@@ -227,6 +229,7 @@ impl Cluster {
             .args(["-D", "data", "-h", addresses])
             .args(["-p", &self.port().to_string(), "-k"])
             .arg(self.directory())
+            .envs(self.environment.iter().cloned())
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(log);
@@ -252,9 +255,7 @@ impl Cluster {
         assert!(self.connect().holds(&is_ours), "{pid} is not a backend");
         self.intended_crashes += 1;
         kill(Pid::from_raw(pid), Signal::SIGKILL).expect("kill a backend");
-        wait_until("the postmaster notices the crash", || {
-            self.count_in_log(CRASH_MARK) >= self.intended_crashes
-        });
+        wait_until("the postmaster notices the crash", || self.count_in_log(CRASH_MARK) >= self.intended_crashes);
         self.wait_until_ready();
     }
 
@@ -272,11 +273,8 @@ impl Cluster {
     /// Waits until this standby has replayed all that `primary` has done so far.
     pub fn wait_for_replay_of(&self, primary: &Cluster) {
         // A committed message flushes what came before it, such as an open transaction's locks.
-        let position = primary
-            .connect()
-            .value("SELECT pg_logical_emit_message(true, 'stampede_tests', '')");
-        self.connect()
-            .wait_until(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
+        let position = primary.connect().value("SELECT pg_logical_emit_message(true, 'stampede_tests', '')");
+        self.connect().wait_until(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'"));
     }
 
     pub fn promote(&self) {
@@ -309,6 +307,8 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if let Some(postmaster) = self.postmaster.take() {
+            // A round trip through the postmaster lets it log a crash that has only just happened.
+            drop(self.client_config(SUPERUSER, DATABASE).connect(NoTls));
             postmaster.quit();
         }
         let log = self.log();

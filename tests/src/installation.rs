@@ -38,11 +38,11 @@ impl Installation {
                 .expect("look up the postgres account")
                 .expect("root needs an account named postgres to run the server as")
         });
-        Self {
-            bindir: ask("--bindir").trim_end().into(),
-            major_version,
-            server_account,
-        }
+        Self { bindir: ask("--bindir").trim_end().into(), major_version, server_account }
+    }
+
+    pub fn bindir(&self) -> &Path {
+        &self.bindir
     }
 
     pub fn major_version(&self) -> u32 {

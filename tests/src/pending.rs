@@ -14,10 +14,7 @@ pub struct Pending<T> {
 }
 
 impl<T: Debug + Send + 'static> Pending<T> {
-    pub fn spawn(
-        mut session: Session,
-        work: impl FnOnce(&mut Session) -> Result<T, Failure> + Send + 'static,
-    ) -> Self {
+    pub fn spawn(mut session: Session, work: impl FnOnce(&mut Session) -> Result<T, Failure> + Send + 'static) -> Self {
         Self {
             pid: session.pid(),
             thread: thread::spawn(move || {
@@ -38,13 +35,9 @@ impl<T: Debug + Send + 'static> Pending<T> {
     /// Waits until the backend sleeps on a lock or on another's computation.
     #[track_caller]
     pub fn wait_until_blocked(self, observer: &mut Session) -> Self {
-        let is_blocked = format!(
-            "SELECT wait_event_type IN ('Lock', 'Extension') FROM pg_stat_activity WHERE pid = {}",
-            self.pid
-        );
-        wait_until("a statement blocks", || {
-            self.is_finished() || observer.holds(&is_blocked)
-        });
+        let is_blocked =
+            format!("SELECT wait_event_type IN ('Lock', 'Extension') FROM pg_stat_activity WHERE pid = {}", self.pid);
+        wait_until("a statement blocks", || self.is_finished() || observer.holds(&is_blocked));
         if self.is_finished() {
             panic!("a statement that should block gave {:?}", self.join().1);
         }
@@ -55,14 +48,18 @@ impl<T: Debug + Send + 'static> Pending<T> {
     #[track_caller]
     pub fn join(self) -> (Session, Result<T, Failure>) {
         wait_until("a statement ends", || self.is_finished());
-        self.thread
-            .join()
-            .unwrap_or_else(|panic| resume_unwind(panic))
+        self.thread.join().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     #[track_caller]
     pub fn finish(self) -> T {
-        Failure::unwrap(self.join().1, "a concurrent statement")
+        self.finish_and_reuse().1
+    }
+
+    #[track_caller]
+    pub fn finish_and_reuse(self) -> (Session, T) {
+        let (session, result) = self.join();
+        (session, Failure::unwrap(result, "a concurrent statement"))
     }
 
     /// Waits for a failure with this SQLSTATE, or with one in this class.

@@ -30,10 +30,7 @@ impl Postmaster {
             child.wait().expect("wait for postgres");
         });
         let pid = receiver.recv().expect("postgres could not be run");
-        Self {
-            pid: Pid::from_raw(pid.cast_signed()),
-            reaper,
-        }
+        Self { pid: Pid::from_raw(pid.cast_signed()), reaper }
     }
 
     pub(crate) fn has_exited(&self) -> bool {

@@ -27,10 +27,7 @@ impl Probe {
                  RETURN 1;
              END $$"
         ));
-        Self {
-            name: name.into(),
-            database: database.into(),
-        }
+        Self { name: name.into(), database: database.into() }
     }
 
     /// How many executions have begun on `cluster`, which may be a standby.
@@ -56,10 +53,9 @@ pub struct ClosedGate {
 impl ClosedGate {
     /// The process ids of the executions held here.
     pub fn arrivals(&mut self) -> Vec<i32> {
-        let rows = self.holder.rows(&format!(
-            "SELECT pid FROM pg_locks WHERE relation = '{}'::regclass AND NOT granted",
-            self.table
-        ));
+        let rows = self
+            .holder
+            .rows(&format!("SELECT pid FROM pg_locks WHERE relation = '{}'::regclass AND NOT granted", self.table));
         let pid_of = |row: &Vec<String>| row[0].parse().expect("a process id");
         rows.iter().map(pid_of).collect()
     }
@@ -70,6 +66,17 @@ impl ClosedGate {
         wait_for(&format!("{count} executions are at the gate"), || {
             Some(self.arrivals()).filter(|pids| pids.len() == count)
         })
+    }
+
+    /// Lets the present arrivals through, and holds every later one.
+    pub fn pass_arrivals(&mut self, cluster: &Cluster) {
+        let database = self.holder.value("SELECT current_database()");
+        let successor = cluster
+            .connect_to(&database, SUPERUSER)
+            .start(&format!("BEGIN; LOCK TABLE {}", self.table))
+            .wait_until_blocked(&mut cluster.connect());
+        self.holder.run("ROLLBACK");
+        self.holder = successor.finish_and_reuse().0;
     }
 
     pub fn open(mut self) {

@@ -70,15 +70,9 @@ impl Session {
     #[track_caller]
     pub fn open(config: &Config) -> Self {
         let (sender, notices) = mpsc::channel();
-        let connected = config
-            .clone()
-            .notice_callback(move |notice| drop(sender.send(notice)))
-            .connect(NoTls);
-        let mut session = Self {
-            client: Failure::unwrap(connected.map_err(Failure::from), "connecting"),
-            pid: 0,
-            notices,
-        };
+        let connected = config.clone().notice_callback(move |notice| drop(sender.send(notice))).connect(NoTls);
+        let mut session =
+            Self { client: Failure::unwrap(connected.map_err(Failure::from), "connecting"), pid: 0, notices };
         session.pid = session.parsed("SELECT pg_backend_pid()");
         session
     }
