@@ -59,8 +59,6 @@ fn only_an_unintended_crash_fails_a_test() {
     assert!(!directory.exists());
 
     let cluster = plain_cluster();
-    cluster
-        .connect()
-        .run("DO $$ BEGIN RAISE LOG 'terminating any other active server processes'; END $$");
+    cluster.connect().run("DO $$ BEGIN RAISE LOG 'terminating any other active server processes'; END $$");
     assert!(catch_unwind(AssertUnwindSafe(|| drop(cluster))).is_err());
 }
