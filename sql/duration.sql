@@ -1,3 +1,6 @@
+-- Others may be able to create objects in the target schema, so no name is looked up there.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 CREATE TYPE @extschema@.cache_duration;
 
 CREATE FUNCTION @extschema@.cache_duration_in(pg_catalog.cstring) RETURNS @extschema@.cache_duration

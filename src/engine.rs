@@ -25,6 +25,8 @@ mod warm;
 
 pub use admission::{Admission, admit, note_side_effect};
 pub use answer::Answer;
+#[cfg(any(test, feature = "pg_test"))]
+pub use caller::Caller;
 pub use failure::complain;
 pub use job::{Errand, Job};
 pub use log::{clear, invalidate};

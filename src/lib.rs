@@ -13,6 +13,10 @@ mod stepping;
 mod store;
 mod worker;
 
+#[cfg(any(test, feature = "pg_test"))]
+#[path = "../pgrx-tests/mod.rs"]
+mod pgrx_test_modules;
+
 use pgrx::prelude::*;
 
 pg_module_magic!(name, version);
@@ -27,7 +31,7 @@ extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["a
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
     config::register();
-    query::install_hook();
+    query::install_hooks();
     if pg::preload::is_in_progress() {
         store::Writes::install();
         api::install_plain_select_hooks();

@@ -21,7 +21,7 @@ pub use context::SETTINGS as CONTEXT_SETTINGS;
 pub use execute::{Run, run, run_plan};
 pub use footprint::{Footprint, Traits};
 pub use json::{require_distinct_names, to_json, to_jsonb};
-pub use observe::{Observation, install_hook, pass_outward};
+pub use observe::{Observation, install_hooks, pass_outward};
 pub use params::{Param, Params};
 pub use rows::{Rows, Stream};
 pub use vary::{append_field, append_settings, describe_settings};

@@ -11,7 +11,7 @@ use crate::pg::{Oid, process, xact};
 const LEFT_BEHIND: [&CStr; 5] =
     [c"transaction_isolation", c"transaction_read_only", c"transaction_deferrable", c"transaction_timeout", c"seed"];
 /// In the order in which they are set. A worker that may not set one does not run.
-const ROLE_SETTINGS: [&CStr; 2] = [c"session_authorization", c"role"];
+pub const ROLE_SETTINGS: [&CStr; 2] = [c"session_authorization", c"role"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Caller {

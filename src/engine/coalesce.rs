@@ -71,8 +71,7 @@ pub fn last_failure(call: &Call, target: &Target) -> Option<(Found, Failed)> {
     let setback = lookup::find_flawless(call, target, &target.setback_name())
         .filter(|found| found.entry.facts().kind == Kind::Failure)?;
     let error = failure::decode(&setback.entry)?;
-    let observed = setback.observation.as_ref().map(|seen| seen.footprint.traits).unwrap_or_default();
-    let may_be_denial = failure::may_be_denial(&error, call.analysis.footprint.traits | observed);
+    let may_be_denial = failure::may_be_denial(&error, setback.traits(call));
     Some((setback, Failed { error, may_be_denial }))
 }
 
@@ -132,12 +131,12 @@ impl Miss {
         step(c"joined");
         self.refusals = 0;
         self.goes_alone = match wait::for_flight(store, &seat, deadline) {
-            Waited::Done(Ending::Stored) => {
+            Waited::Done(Ending::Personal) if call::may_be_personal() => true,
+            Waited::Done(Ending::Landed | Ending::Personal) => {
                 self.fruitless += 1;
                 self.fruitless >= FRUITLESS_LIMIT
             }
             Waited::Done(Ending::Abandoned) => false,
-            Waited::Done(Ending::Personal) => call::may_be_personal(),
             Waited::Done(Ending::Unkept) | Waited::InTheWay => true,
             Waited::TimedOut => return timed_out(),
         };

@@ -67,13 +67,14 @@ pub fn lead(
     match rows {
         Ok(rows) => {
             let mut forms = Forms::new(rows);
+            let is_shared = !landing.traits().contains(Traits::OWN_JSON);
             let is_wanted = |other: &Form| {
                 *other == form
                     || previous.is_some_and(|old| {
                         old.flaw != Some(Reason::SchemaChanged) && old.entry.header.stored_forms[*other as usize]
                     })
             };
-            let unkept = landing.keep_result(&mut forms, Form::ALL.map(|form| is_wanted(&form))).err();
+            let unkept = landing.keep_result(&mut forms, Form::ALL.map(|form| is_shared && is_wanted(&form))).err();
             Ok(Computed { forms, as_of: landing.timing.as_of, unkept })
         }
         Err(error) => {
@@ -108,12 +109,13 @@ impl<'a> Landing<'a> {
         };
         let mut this =
             Self { call, target, flight, timing, labels, observation, lag_us: began_at - inherited.current_at };
-        if this.traits().contains(Traits::TRANSACTION_SNAPSHOT) {
-            // What it read may be as old as the transaction.
-            let snapshot_at = xact::started_at_us();
-            this.timing.as_of = this.timing.as_of.min(snapshot_at);
-            this.timing.is_void =
-                xact::has_run_statements() && target.cache.database.last_invalidation_at.load(Relaxed) > snapshot_at;
+        // What it read may be as old as its transaction.
+        if this.traits().intersects(Traits::TRANSACTION_SNAPSHOT | Traits::TRANSACTION_TIME) {
+            let started_at = xact::started_at_us();
+            this.timing.as_of = this.timing.as_of.min(started_at);
+            this.timing.is_void = this.traits().contains(Traits::TRANSACTION_SNAPSHOT)
+                && xact::has_run_statements()
+                && target.cache.database.last_invalidation_at.load(Relaxed) > started_at;
         }
         this
     }
@@ -141,6 +143,7 @@ impl<'a> Landing<'a> {
     }
 
     fn keep_result(&mut self, forms: &mut Forms, wanted: [bool; 3]) -> Result<(), Reason> {
+        self.flight.ending = Ending::Landed;
         self.check_shareable()?;
         if forms.rows.columns != self.call.analysis.columns {
             return Err(Reason::SchemaChanged);
@@ -166,7 +169,6 @@ impl<'a> Landing<'a> {
         }
         step(c"published");
         self.target.cache.store.remove(&self.target.setback_name());
-        self.flight.ending = Ending::Stored;
         Ok(())
     }
 
@@ -176,12 +178,15 @@ impl<'a> Landing<'a> {
             return;
         }
         self.back_off();
+        if failure::is_shareable(error) {
+            self.flight.ending = Ending::Landed;
+        }
         if self.check_shareable().is_err() {
             return;
         }
         let is_kept = self.publish(&self.target.setback_name(), Kind::Failure, 0, [&failure::encode(error), &[], &[]]);
-        if failure::is_shareable(error) {
-            self.flight.ending = if is_kept { Ending::Stored } else { Ending::Unkept };
+        if !is_kept && failure::is_shareable(error) {
+            self.flight.ending = Ending::Unkept;
         }
     }
 

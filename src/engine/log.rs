@@ -62,10 +62,12 @@ impl Record {
         ]);
     }
 
-    fn invalidation(&self, applied: &Horizon) -> Option<Invalidation<'_>> {
+    fn invalidation(&self, applied: &Horizon, now: &Horizon) -> Option<Invalidation<'_>> {
         match self.pruned_below {
             // Rows that were never applied here may be among those gone.
-            Some(bound) => (bound > applied.oldest_running()).then_some(Invalidation::EVERYTHING),
+            Some(bound) => (bound > applied.next
+                || applied.running.iter().any(|xid| *xid < bound && now.has_ended(*xid)))
+            .then_some(Invalidation::EVERYTHING),
             None => Some(Invalidation {
                 selector: Labels::new(&self.selector).iter().next().unwrap_or(Label::Any),
                 soft_at: self.soft_at.map(clock::from_timestamp),
@@ -85,7 +87,7 @@ impl Log {
             let records =
                 applied.as_ref().map(|applied| scratch.run(|| self.ended_between(applied, &now))).unwrap_or_default();
             let found: Vec<Invalidation> = match &applied {
-                Some(applied) => records.iter().filter_map(|record| record.invalidation(applied)).collect(),
+                Some(applied) => records.iter().filter_map(|record| record.invalidation(applied, &now)).collect(),
                 // Whatever is stored for this database is from before the extension was created.
                 None => vec![Invalidation::EVERYTHING],
             };
@@ -116,12 +118,11 @@ impl Log {
         xact::require_writable(c"cache_invalidate()");
         let (subtransaction, xid) = xact::assign_ids();
         let table = Table::write(self.table);
-        for label in selectors {
-            let mut selector = Vec::new();
-            label.append_to(&mut selector);
-            Record { xid, selector, soft_at: is_soft.then(clock::timestamp), pruned_below: None }.write(&table);
+        for label in selectors.iter().filter(|label| pending::add(subtransaction, xid, **label, is_soft)) {
+            Record { xid, selector: label.encode(), soft_at: is_soft.then(clock::timestamp), pruned_below: None }
+                .write(&table);
         }
-        if pending::add(subtransaction, xid, selectors) {
+        if pending::needs_announcement(subtransaction) {
             watch::announce(self.bell);
         }
         if random::draw::<u32>().is_multiple_of(APPENDS_PER_PRUNE) {
@@ -133,13 +134,19 @@ impl Log {
     fn prune(&self, table: &Table, xid: u64) {
         let Some(lock) = Advisory::try_take(PRUNING_LOCK) else { return };
         lock.keep_until_transaction_ends();
-        let ended_before = |bound| Condition::within(1, 0..bound);
+        let horizon = Horizon::now();
+        let for_each_ended = |below: u64, visit: &mut dyn FnMut(Row, u64)| {
+            table.scan(self.index, &Condition::within(1, 0..below), Sight::Latest, |row| {
+                let writer = row.values()[0].0.map_or(0, |xid| xid.value() as u64);
+                if horizon.has_ended(writer) {
+                    visit(row, writer);
+                }
+            });
+        };
         let mut xids = Vec::new();
-        table.scan(self.index, &ended_before(Horizon::now().oldest_running()), Sight::Latest, |row| {
-            xids.extend(row.values()[0].0.map(|xid| xid.value() as u64));
-        });
+        for_each_ended(horizon.next, &mut |_, writer| xids.push(writer));
         let Some(bound) = xids.iter().rev().nth(KEPT_ROWS).map(|xid| xid + 1) else { return };
-        table.scan(self.index, &ended_before(bound), Sight::Latest, |row| row.delete());
+        for_each_ended(bound, &mut |row, _| row.delete());
         Record { xid, selector: Vec::new(), soft_at: None, pruned_below: Some(bound) }.write(table);
     }
 }

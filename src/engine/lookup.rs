@@ -127,6 +127,10 @@ impl Found {
         }
     }
 
+    pub fn traits(&self, call: &Call) -> Traits {
+        call.analysis.footprint.traits | self.observation.as_ref().map_or(Traits::empty(), |seen| seen.footprint.traits)
+    }
+
     /// Tells the computation that made this call, if one did, what it is given.
     #[inline]
     pub fn pass_outward(&self, call: &Call) {

@@ -69,9 +69,8 @@ pub fn pass_outward<'a>(as_of: i64, current_at: i64, labels: impl Iterator<Item 
     inherited.as_of = inherited.as_of.min(as_of);
     inherited.current_at = inherited.current_at.min(current_at);
     for label in labels.filter(|label| !matches!(label, Label::Relation(_))) {
-        let mut encoded = Vec::new();
-        if inherited.labels.len() < HANDLE_LIMIT { label } else { Label::Any }.append_to(&mut encoded);
-        inherited.labels.insert(encoded);
+        let label = if inherited.labels.len() < HANDLE_LIMIT { label } else { Label::Any };
+        inherited.labels.insert(label.encode());
     }
 }
 

@@ -6,12 +6,14 @@ use crate::pg::sys::TransactionId;
 use crate::pg::{Local, xact};
 use crate::store::{Label, Labels};
 
-/// Each selector is kept with the subtransaction that gave it, and counts while that one does.
+/// The subtransactions that gave a selector as hard and as soft. It counts while one of them does.
+type Givers = [Option<TransactionId>; 2];
+
 struct Pending {
     transaction: u64,
     last_subtransaction: Option<TransactionId>,
-    exact: BTreeMap<Vec<u8>, TransactionId>,
-    prefixes: BTreeMap<Vec<u8>, TransactionId>,
+    exact: BTreeMap<Vec<u8>, Givers>,
+    prefixes: BTreeMap<Vec<u8>, Givers>,
 }
 
 impl Pending {
@@ -22,26 +24,24 @@ impl Pending {
 
 static PENDING: Local<Pending> = Local::new(Pending::new(0));
 
-fn encode(label: Label) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    label.append_to(&mut bytes);
-    bytes
-}
-
-/// True if these are the subtransaction's first in a row, so that it has yet to announce them.
-pub fn add(subtransaction: TransactionId, transaction: u64, selectors: &[Label]) -> bool {
+/// False if the transaction has said as much already, as a row trigger does for every row.
+pub fn add(subtransaction: TransactionId, transaction: u64, selector: Label, is_soft: bool) -> bool {
     let mut pending = PENDING.borrow();
     if pending.transaction != transaction {
         *pending = Pending::new(transaction);
     }
-    for selector in selectors {
-        let kept = if matches!(selector, Label::Prefix(_)) { &mut pending.prefixes } else { &mut pending.exact };
-        let giver = kept.entry(encode(*selector)).or_insert(subtransaction);
-        if !xact::is_current(*giver) {
-            *giver = subtransaction;
-        }
+    let kept = if matches!(selector, Label::Prefix(_)) { &mut pending.prefixes } else { &mut pending.exact };
+    let givers = kept.entry(selector.encode()).or_default();
+    let is_new = !givers[usize::from(is_soft)].is_some_and(xact::is_current);
+    if is_new {
+        givers[usize::from(is_soft)] = Some(subtransaction);
     }
-    pending.last_subtransaction.replace(subtransaction) != Some(subtransaction)
+    is_new
+}
+
+/// True once for each run of invalidations in one subtransaction, which share an announcement.
+pub fn needs_announcement(subtransaction: TransactionId) -> bool {
+    PENDING.borrow().last_subtransaction.replace(subtransaction) != Some(subtransaction)
 }
 
 /// Whether this transaction has invalidated something with one of `labels`.
@@ -52,12 +52,13 @@ pub fn selects<'a>(mut labels: impl Iterator<Item = Label<'a>>) -> bool {
         return false;
     }
     labels.any(|label| {
-        let reaches = |(selector, giver): (&Vec<u8>, &TransactionId)| {
-            Labels::new(selector).iter().any(|selector| selector.selects(label)) && xact::is_current(*giver)
+        let reaches = |(selector, givers): (&Vec<u8>, &Givers)| {
+            Labels::new(selector).iter().any(|selector| selector.selects(label))
+                && givers.iter().flatten().any(|giver| xact::is_current(*giver))
         };
         match label {
             Label::Any => pending.exact.iter().chain(&pending.prefixes).any(reaches),
-            _ => pending.exact.get_key_value(&encode(label)).into_iter().chain(&pending.prefixes).any(reaches),
+            _ => pending.exact.get_key_value(&label.encode()).into_iter().chain(&pending.prefixes).any(reaches),
         }
     })
 }

@@ -9,11 +9,11 @@ use super::report::{self, LastCall, Reason, Status};
 use super::request::Request;
 use super::{failure, job, nesting, tracking};
 use crate::config;
-use crate::pg::{Error, clock, guc, random};
+use crate::pg::{Error, clock, guc, lock, random, xact};
 use crate::policy::freshness::Freshness;
 use crate::policy::refresh::{self, WORKER_COST_US};
-use crate::query::{self, Rows};
-use crate::store::{Counter, Form};
+use crate::query::{self, Footprint, Rows, Traits};
+use crate::store::{Counter, Form, Labels};
 
 /// The result in `form`, from the store, from another's computation or from this call's own.
 #[inline]
@@ -192,8 +192,9 @@ fn serve(call: &Call, target: &Target, found: Found, form: Form, status: Status,
     if found.entry.header.form != Form::Rows {
         return Answer::Value(found.entry.into_body());
     }
+    let is_shared = !found.traits(call).contains(Traits::OWN_JSON);
     let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.into_body()));
-    if form != Form::Rows {
+    if form != Form::Rows && is_shared {
         forms.make(form);
         store.add_form(&target.name, &facts, form, forms.bytes(form), config::max_entry_bytes());
     }
@@ -211,10 +212,22 @@ fn run_uncached(call: &Call, form: Form, reason: Reason) -> Answer {
     if form != Form::Rows {
         query::require_distinct_names(&call.analysis.columns);
     }
+    // The rollback releases the query's locks, and a TRUNCATE would then change a repeatable read.
+    let hold_locks = |footprint: &Footprint| {
+        footprint
+            .relations
+            .iter()
+            .filter(|_| xact::has_fixed_snapshot())
+            .for_each(|relation| lock::hold_as_reader(*relation));
+    };
+    hold_locks(&call.analysis.footprint);
     let compute = || query::run(&call.analysis, &call.params, guc::work_mem_bytes());
     let (run, inherited) = nesting::enter(None, call.options, call.began_at, compute);
-    run.observation.iter().for_each(|observation| query::pass_outward(&observation.footprint));
-    let inner_labels = inherited.labels.iter().flat_map(|label| crate::store::Labels::new(label).iter());
+    if let Some(observation) = &run.observation {
+        hold_locks(&observation.footprint);
+        query::pass_outward(&observation.footprint);
+    }
+    let inner_labels = inherited.labels.iter().flat_map(|label| Labels::new(label).iter());
     nesting::pass_outward(inherited.as_of, inherited.current_at, inner_labels);
     nesting::pass_outward(call.began_at, call.began_at, call.own_labels());
     let rows = run.rows.unwrap_or_else(|error| fail(error));

@@ -79,6 +79,18 @@ impl<Form> Row<Form> {
     }
 }
 
+impl Row<sys::FormData_pg_proc> {
+    /// The file that holds a C function.
+    pub fn library(&self) -> Option<&[u8]> {
+        // SAFETY: the column is text.
+        self.get(sys::Anum_pg_proc_probin).map(|path| unsafe { super::datum::contents(path) })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.library().is_some_and(|path| path.ends_with(super::process::LIBRARY.to_bytes()))
+    }
+}
+
 impl<Form> std::ops::Deref for Row<Form> {
     type Target = Form;
 
@@ -208,11 +220,14 @@ pub fn open_databases() -> Vec<Oid> {
     ids
 }
 
-/// One of the functions of this name in `schema`.
+/// This library's function of this name, and not one that a user has put beside it.
 pub fn find_function(name: &CStr, schema: Oid) -> Option<Oid> {
     // SAFETY: the cache's first key is a name.
     let namesakes = unsafe { list(cache::PROCNAMEARGSNSP, name.as_ptr().into(), 1) };
-    namesakes.into_iter().map(|(_, id)| id).find(|id| function(*id).is_some_and(|row| row.pronamespace == schema))
+    namesakes
+        .into_iter()
+        .map(|(_, id)| id)
+        .find(|id| function(*id).is_some_and(|row| row.pronamespace == schema && row.is_ours()))
 }
 
 pub fn has_privileges_of(role: Oid) -> bool {

@@ -63,13 +63,19 @@ pub unsafe fn call(function: u32, argument: Datum) -> Datum {
 
 /// Reads `text` as a value of type `type_id`.
 pub fn parse(type_id: Oid, text: &[u8]) -> Datum {
+    parse_nullable(type_id, Some(text)).expect("text gives a value")
+}
+
+/// A domain's input function also checks a null.
+pub fn parse_nullable(type_id: Oid, text: Option<&[u8]>) -> Option<Datum> {
     let (mut function, mut io_param) = (Oid::INVALID, Oid::INVALID);
-    let text = c_string(text);
+    let text = text.map(c_string);
     // SAFETY: both calls raise for a type that they cannot handle.
-    unsafe {
+    let value = unsafe {
         sys::getTypeInputInfo(type_id, &mut function, &mut io_param);
-        ffi::OidInputFunctionCall(function, text.as_ptr(), io_param, -1)
-    }
+        ffi::OidInputFunctionCall(function, text.as_deref().map_or(ptr::null(), CStr::as_ptr), io_param, -1)
+    };
+    text.map(|_| value)
 }
 
 /// # Safety

@@ -5,6 +5,7 @@
 //! can run a user's code go through [`guard`], and every entry from C through [`boundary`].
 
 use std::any::Any;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
@@ -19,6 +20,7 @@ use super::{Local, sys};
 
 unsafe extern "C-unwind" {
     fn ThrowErrorData(data: *mut sys::ErrorData);
+    fn geterrcode() -> i32;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ impl Report {
 
     /// The five characters of the SQLSTATE.
     pub fn code(&self) -> [u8; 5] {
-        std::array::from_fn(|i| b'0' + ((self.sqlstate >> (6 * i)) & 0x3f) as u8)
+        spell(self.sqlstate)
     }
 
     /// A cancel request, a statement timeout or a shutdown: never to be swallowed.
@@ -159,6 +161,33 @@ impl Report {
             ..Self::default()
         })
     }
+}
+
+fn spell(sqlstate: i32) -> [u8; 5] {
+    std::array::from_fn(|i| b'0' + ((sqlstate >> (6 * i)) & 0x3f) as u8)
+}
+
+/// Runs `body`, and says whether something in it raised and caught an error whose code `matters`.
+pub fn swallows(matters: fn(&[u8; 5]) -> bool, body: impl FnOnce()) -> bool {
+    type Listener = (fn(&[u8; 5]) -> bool, Cell<bool>);
+    unsafe extern "C-unwind" fn listen(listener: *mut std::ffi::c_void) {
+        // SAFETY: the listener below, called while a report is being made.
+        unsafe {
+            let (matters, has_heard) = &*listener.cast::<Listener>();
+            has_heard.set(has_heard.get() || matters(&spell(geterrcode())));
+        }
+    }
+    let listener: Listener = (matters, Cell::new(false));
+    // SAFETY: the callback leaves the stack again before it or its listener goes out of scope.
+    unsafe {
+        let (previous, arg) = (sys::error_context_stack, ptr::from_ref(&listener).cast_mut().cast());
+        let mut callback = sys::ErrorContextCallback { previous, callback: Some(listen), arg };
+        sys::error_context_stack = &raw mut callback;
+        let outcome = catch(body);
+        sys::error_context_stack = previous;
+        outcome.unwrap_or_else(|error| error.raise());
+    }
+    listener.1.get()
 }
 
 /// PostgreSQL takes source locations for constants and does not copy them.

@@ -70,6 +70,12 @@ pub fn may_have_written(relation: Oid) -> bool {
     (sys::RowExclusiveLock..=sys::AccessExclusiveLock).any(|mode| compat::holds_lock(&tag, mode))
 }
 
+/// Takes the lock that reading `relation` takes, until the transaction ends.
+pub fn hold_as_reader(relation: Oid) {
+    // SAFETY: a valid lock mode; the relation need not exist.
+    unsafe { sys::LockRelationOid(relation, sys::AccessShareLock as i32) }
+}
+
 /// The processes whose locks, held or awaited, keep `pid` waiting.
 pub fn blockers_of(pid: i32) -> Vec<i32> {
     // SAFETY: the function takes an integer and returns an array of them.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::{Datum, Oid, clock, ffi, lock, sys};
 
-const LIBRARY: &CStr = c"pg_stampede";
+pub const LIBRARY: &CStr = c"pg_stampede";
 
 /// From `TimeoutId`, which pgrx does not bind.
 const STATEMENT_TIMEOUT: i32 = 3;

@@ -104,6 +104,12 @@ pub fn has_fixed_snapshot() -> bool {
     unsafe { sys::XactIsoLevel >= sys::XACT_REPEATABLE_READ as i32 }
 }
 
+/// Lets later scans see what this transaction has just written.
+pub fn see_own_changes() {
+    // SAFETY: called inside a transaction.
+    unsafe { sys::CommandCounterIncrement() }
+}
+
 pub fn require_writable(command: &std::ffi::CStr) {
     // SAFETY: a valid C string.
     unsafe { sys::PreventCommandIfReadOnly(command.as_ptr()) }
@@ -166,9 +172,5 @@ impl Horizon {
 
     pub fn has_ended(&self, id: u64) -> bool {
         id < self.next && self.running.binary_search(&id).is_err()
-    }
-
-    pub fn oldest_running(&self) -> u64 {
-        self.running.first().copied().unwrap_or(self.next)
     }
 }

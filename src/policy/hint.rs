@@ -21,7 +21,9 @@ pub struct Malformed(pub Vec<u8>);
 fn after_marker(comment: &[u8]) -> Option<&[u8]> {
     let start = comment.iter().position(|byte| !byte.is_ascii_whitespace() && *byte != b'*')?;
     let (word, rest) = comment[start..].split_at_checked(MARKER.len())?;
-    rest.trim_ascii_start().strip_prefix(b":").filter(|_| word.eq_ignore_ascii_case(MARKER))
+    let body = rest.trim_ascii_start().strip_prefix(b":").filter(|_| word.eq_ignore_ascii_case(MARKER))?;
+    // As in `/** cache: off **/`.
+    Some(if start > 0 && comment[0] == b'*' { body.strip_suffix(b"*").unwrap_or(body) } else { body })
 }
 
 /// False only if `sql` has no hint. Every statement of the server is asked, so this scans nothing.
@@ -116,7 +118,7 @@ impl Hint {
     fn read(&mut self, mut body: &[u8], duration_us: &impl Fn(&[u8]) -> Option<i64>) -> Result<(), Malformed> {
         loop {
             body = skip_separators(body);
-            if body.iter().all(|byte| *byte == b'*') {
+            if body.is_empty() {
                 return Ok(());
             }
             let malformed = |rest: &[u8]| Malformed(body[..body.len() - rest.len()].trim_ascii().to_vec());

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 
-use super::collector::{self, Collector, Moment, Seal};
+use super::collector::{Collector, Moment, Seal};
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
@@ -95,22 +95,24 @@ impl Analysis {
         collector.depend(Dependency::Role(xact::user().0));
         let statement = Statement::parse(text);
         let survey = statement::survey(statement.select);
-        if survey.param_count != params.values.len() {
+        let param_count = survey.param_uses.len();
+        if param_count != params.values.len() {
             // An untyped NULL is how a driver leaves the argument out.
             let is_left_out =
                 matches!(&params.values[..], [only] if only.type_id == sys::UNKNOWNOID && only.image.is_none());
-            if survey.param_count > 0 || !is_left_out {
-                Fault::ParameterCount { expected: survey.param_count, given: params.values.len() }.raise();
+            if param_count > 0 || !is_left_out {
+                Fault::ParameterCount { expected: param_count, given: params.values.len() }.raise();
             }
         }
         let none = Params::default();
-        let (query, param_types) = if survey.param_count == 0 { &none } else { params }.resolve(&statement);
+        let (query, param_types) =
+            if param_count == 0 { &none } else { params }.resolve(&statement, &survey.param_uses);
         collector.walk(query, false);
         if let Some(refusal) = collector.refusal() {
             refusal.raise();
         }
         if survey.names_a_moment {
-            collector.mark(Traits::VARIES);
+            collector.mark(Traits::VARIES | Traits::TRANSACTION_TIME);
         }
         // An anonymous row type has a number that means nothing to another backend.
         if param_types.iter().any(|id| matches!(*id, sys::RECORDOID | sys::RECORDARRAYOID)) {
@@ -118,9 +120,6 @@ impl Analysis {
         }
         let columns = columns_of(query);
         columns.iter().for_each(|column| collector.use_type(column.type_id, false));
-        if columns.iter().any(|column| collector::names_objects(column.type_id)) {
-            collector.mark(Traits::LOOKUP);
-        }
         let (footprint, seal) = collector.finish();
 
         let mut digest = blake3::Hasher::new_keyed(&context.shared);

@@ -10,6 +10,7 @@ pub enum Effect {
     /// Depends on its arguments and on settings that are part of every identity.
     None,
     Varies,
+    TransactionTime,
     Statistics,
     /// `current_setting`.
     ReadsNamedSetting,
@@ -60,6 +61,8 @@ const PATTERNS: &[(Effect, &str)] = &[
     (Effect::ReadsAllSettings, "pg_show_all_settings"),
     (Effect::ReadsSetting(SESSION_USER), "session_user"),
     (Effect::ReadsSetting(c"client_encoding"), "pg_client_encoding *send"),
+    (Effect::ReadsSetting(c"search_path"), "current_schema"),
+    (Effect::TransactionTime, "now transaction_timestamp statement_timestamp age"),
     (Effect::ReadsRoles, "pg_has_role pg_get_userbyid regrole* to_regrole aclitem*"),
     (Effect::RunsSql, "query_to_xml* table_to_xml ts_stat ts_rewrite"),
     (
@@ -86,7 +89,7 @@ const PATTERNS: &[(Effect, &str)] = &[
         "*_out timestamp timestamptz timestamp_* timestamptz_* date date_* interval_* make_timestamptz extract \
          generate_series in_range overlaps to_char to_number to_date to_timestamp numeric money time length \
          concat concat_ws format quote_* textanycat anytextcat array_to_* convert* to_json* row_to_json \
-         json_* jsonb_* enum_* current_user current_database current_schema getpgusername",
+         json_* jsonb_* enum_* current_user current_database getpgusername",
     ),
 ];
 
@@ -118,7 +121,7 @@ mod tests {
         let cases = [
             ("regexp_replace", b'i', Effect::None),
             ("to_char", b's', Effect::None),
-            ("now", b's', Effect::Varies),
+            ("now", b's', Effect::TransactionTime),
             ("timestamptz_in", b's', Effect::Varies),
             ("to_tsvector", b'i', Effect::ReadsTextSearch),
             ("pg_try_advisory_xact_lock_shared", b'v', Effect::Undoable(TAKES_ADVISORY_LOCKS)),

@@ -19,20 +19,21 @@ use crate::pg::{Oid, catalog, compat, datum, sys};
 /// The table access method whose writes are known to show in a transaction's statistics.
 const HEAP: Oid = Oid::from_u32(2);
 
-/// Whether values of this type print as the names of objects that are no dependencies.
-pub fn names_objects(type_id: Oid) -> bool {
+/// Whether values of this built-in type, or its elements, print as the names of objects.
+fn names_objects(type_id: Oid) -> bool {
     use sys::*;
-    matches!(
-        type_id,
-        REGCLASSOID
-            | REGPROCOID
-            | REGPROCEDUREOID
-            | REGNAMESPACEOID
-            | REGROLEOID
-            | REGOPEROID
-            | REGOPERATOROID
-            | REGCOLLATIONOID
-    )
+    const TYPES: [Oid; 9] = [
+        REGCLASSOID,
+        REGPROCOID,
+        REGPROCEDUREOID,
+        REGNAMESPACEOID,
+        REGROLEOID,
+        REGOPEROID,
+        REGOPERATOROID,
+        REGCOLLATIONOID,
+        REGTYPEOID,
+    ];
+    TYPES.contains(&type_id) || catalog::data_type(type_id).is_some_and(|array| TYPES.contains(&array.typelem))
 }
 
 /// The stamps of a footprint's dependencies, added up.
@@ -259,11 +260,7 @@ impl Collector {
                 | T_CoerceToDomain
         );
         if has_type {
-            let type_id = node.expression_type();
-            self.use_type(type_id, in_policy);
-            if names_objects(type_id) || type_id == sys::REGTYPEOID {
-                self.mark(Traits::VARIES);
-            }
+            self.use_type(node.expression_type(), in_policy);
         }
         if matches!(node.tag(), T_TableSampleClause | T_TableFunc) || compat::is_sql_json(node.tag()) {
             self.mark(Traits::VARIES);
@@ -286,7 +283,8 @@ impl Collector {
             match value.op {
                 SVFOP_SESSION_USER => self.read_setting(builtins::SESSION_USER.to_bytes()),
                 SVFOP_CURRENT_ROLE | SVFOP_CURRENT_USER | SVFOP_USER | SVFOP_CURRENT_CATALOG => {}
-                _ => self.mark(Traits::VARIES),
+                SVFOP_CURRENT_SCHEMA => self.read_setting(b"search_path"),
+                _ => self.mark(Traits::VARIES | Traits::TRANSACTION_TIME),
             }
         } else if let Some(cast) = node.get::<sys::CoerceToDomain>() {
             self.check_domain(cast.resulttype, in_policy);
@@ -356,7 +354,10 @@ impl Collector {
 
     /// Stored values are read back by their types' definitions, so those are all dependencies.
     pub fn use_type(&mut self, id: Oid, in_policy: bool) {
-        if catalog::is_built_in(id) || !self.depend(Dependency::Type(id)) {
+        if catalog::is_built_in(id) {
+            return self.mark(if names_objects(id) { Traits::VARIES | Traits::OWN_JSON } else { Traits::empty() });
+        }
+        if !self.depend(Dependency::Type(id)) {
             return;
         }
         let Some(data_type) = catalog::data_type(id) else { return };
@@ -373,6 +374,9 @@ impl Collector {
         self.depend(Dependency::Catalog(dependency::PG_CAST));
         if let Some(cast) = catalog::cast_function(id, sys::JSONOID) {
             self.call_unseen(cast, in_policy);
+            if catalog::function(cast).is_none_or(|function| function.library().is_none()) {
+                self.mark(Traits::OWN_JSON);
+            }
         }
     }
 

@@ -221,6 +221,10 @@ impl Reader {
         for (parts, _) in parts.iter().filter(|(_, may_exist)| *may_exist) {
             self.note_unordered(|note| parts.of(id, |row| note(row.writer())));
         }
+        // Dropping a child that is no partition is announced for the child alone.
+        if relation.relhassubclass && relation.relkind as u8 != sys::RELKIND_PARTITIONED_TABLE {
+            catalog::children(id).into_iter().for_each(|child| self.listen(Topic::Relation(child)));
+        }
     }
 
     fn read_type(&mut self, id: Oid) {

@@ -26,7 +26,7 @@ pub fn run(analysis: &Analysis, params: &Params, memory_bytes: usize) -> Run {
     let rows = match (outcome, refusal.flatten()) {
         (Err(error), _) => Err(error.within(&analysis.text)),
         (Ok(()), Some(refusal)) => Err(refusal.into_error()),
-        (Ok(()), None) => Ok(builder.finish()),
+        (Ok(()), None) => Ok(builder.finish().described_as(&analysis.columns)),
     };
     Run { rows, observation }
 }
@@ -35,18 +35,16 @@ fn execute(analysis: &Analysis, params: &Params, builder: &mut Builder) {
     // Parsed afresh: its locks have been released since, and a literal may say 'now'.
     let query = Statement::parse(&analysis.text).rewrite(&mut analysis.param_types.clone());
     let is_opaque = analysis.footprint.traits.contains(Traits::OPAQUE);
-    if is_opaque {
-        observe::begin();
-    }
     let (text, params) = (analysis.text.as_c_str(), params.to_list());
     let options = if is_opaque { 0 } else { sys::CURSOR_OPT_PARALLEL_OK as i32 };
     // SAFETY: a rewritten query with its parameters; the rollback takes the snapshot away.
-    unsafe {
+    let mut plan_and_run = || unsafe {
         let plan = ffi::pg_plan_query(query.as_ptr(), text.as_ptr(), options, params);
         // As for any statement, the snapshot is taken once the locks are held.
         sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
         run_into(builder, plan, text, params);
-    }
+    };
+    if is_opaque { observe::watch(plan_and_run) } else { plan_and_run() }
 }
 
 /// Runs a plan as it is, with no subtransaction and no limit on what it does.

@@ -31,6 +31,10 @@ bitflags::bitflags! {
         const UNTRACKED = 1 << 10;
         /// A row-security policy reads such a table.
         const UNTRACKED_POLICY = 1 << 11;
+        /// Reads the time at which its transaction or statement began.
+        const TRANSACTION_TIME = 1 << 12;
+        /// Turning its values into JSON looks up names or runs a user's cast, so each caller does that itself.
+        const OWN_JSON = 1 << 13;
     }
 }
 

@@ -7,7 +7,7 @@ use super::footprint::Traits;
 use super::statement;
 use crate::pg::catalog::{self, Row};
 use crate::pg::node::{self, Node};
-use crate::pg::{Oid, datum, ffi, sys, xact};
+use crate::pg::{Oid, datum, ffi, memory, sys, xact};
 
 const SQL_LANGUAGE: Oid = Oid::from_u32(14);
 /// The columns of `pg_aggregate` that name its transition, final and other support functions.
@@ -19,6 +19,7 @@ impl Collector {
     /// `call` is the expression that calls it.
     pub(super) fn call(&mut self, id: Oid, call: Node, in_policy: bool) {
         let Some(function) = self.use_function(id) else { return };
+        self.walk_defaults(&function, call, in_policy);
         if catalog::is_built_in(id) {
             self.call_built_in(&function, Some(call), in_policy);
         } else if let Some(aggregate) = catalog::aggregate(id) {
@@ -29,6 +30,9 @@ impl Collector {
             self.mark_opaque(in_policy);
             if reads_unseen(&function) {
                 self.mark(Traits::UNTRACKED);
+            }
+            if may_use_callers_cursor(&function) {
+                self.mark(Traits::CONNECTION);
             }
         }
     }
@@ -45,6 +49,16 @@ impl Collector {
                 self.mark_opaque(in_policy);
             }
             None => {}
+        }
+    }
+
+    /// The planner fills in the arguments that a call leaves out, so they are not in its tree.
+    fn walk_defaults(&mut self, function: &Function, call: Node, in_policy: bool) {
+        let given = call.get::<sys::FuncExpr>().map_or(0, |expression| call.items(expression.args).count());
+        let defaults = function.get(sys::Anum_pg_proc_proargdefaults).filter(|_| given < function.pronargs as usize);
+        if let Some(defaults) = defaults.filter(|_| self.followed.insert(dependency::hash((function.oid, in_policy)))) {
+            // SAFETY: the column holds a node tree.
+            unsafe { Node::read(defaults) }.into_iter().for_each(|defaults| self.walk(defaults, in_policy));
         }
     }
 
@@ -79,6 +93,7 @@ impl Collector {
             // With a timestamp, `timezone` is as steady as the rest; with a time it takes today's offset.
             Effect::Varies if name == b"timezone" && function.prorettype != sys::TIMETZOID => {}
             Effect::Varies => self.mark(Traits::VARIES),
+            Effect::TransactionTime => self.mark(Traits::VARIES | Traits::TRANSACTION_TIME),
             Effect::Statistics => self.mark(Traits::VARIES | Traits::TRANSACTION_SNAPSHOT),
             Effect::ReadsNamedSetting => self.read_named_setting(call),
             Effect::ReadsSetting(setting) => self.read_setting(setting.to_bytes()),
@@ -165,11 +180,11 @@ impl Collector {
                 }
             } else if let Some(source) = function.get(sys::Anum_pg_proc_prosrc) {
                 let source = datum::c_string(datum::contents(source));
-                let call = call.map_or(std::ptr::null_mut(), Node::as_ptr);
+                let call = call.map_or(std::ptr::null_mut(), |call| in_declared_order(function, call));
                 let info = ffi::prepare_sql_fn_parse_info(function.as_tuple(), call, sys::exprInputCollation(call));
                 for raw in node::pointers::<sys::RawStmt>(ffi::pg_parse_query(source.as_ptr())) {
                     if Node::new((*raw).stmt).is_some_and(|statement| statement::survey(statement).names_a_moment) {
-                        self.mark(Traits::VARIES);
+                        self.mark(Traits::VARIES | Traits::TRANSACTION_TIME);
                     }
                     keep(ffi::pg_analyze_and_rewrite_withcb(
                         raw,
@@ -185,12 +200,33 @@ impl Collector {
     }
 }
 
+/// Polymorphic types are resolved by position, which named and default arguments upset.
+fn in_declared_order(function: &Function, call: Node) -> *mut sys::Node {
+    let Some(expression) = call.get::<sys::FuncExpr>() else { return call.as_ptr() };
+    // SAFETY: a copy of the arguments of a call of this function.
+    let args = unsafe {
+        let arguments = sys::copyObjectImpl(expression.args.cast()).cast();
+        sys::expand_function_arguments(arguments, false, expression.funcresulttype, function.as_tuple())
+    };
+    memory::boxed(sys::FuncExpr { args, ..*expression }).cast()
+}
+
+/// Fetching from a cursor by name parses no statement, so it would go unseen.
+fn may_use_callers_cursor(function: &Function) -> bool {
+    const TYPE_NAME: &[u8] = b"refcursor";
+    // SAFETY: the columns are an array of oids and text.
+    unsafe {
+        let arguments =
+            function.get(sys::Anum_pg_proc_proargtypes).map(|types| datum::elements(types)).unwrap_or_default();
+        let source = function.get(sys::Anum_pg_proc_prosrc).map(|source| datum::contents(source)).unwrap_or_default();
+        arguments.contains(&Some(sys::REFCURSOROID.into()))
+            || source.windows(TYPE_NAME.len()).any(|word| word.eq_ignore_ascii_case(TYPE_NAME))
+    }
+}
+
 /// Compiled code can read tables without parsing a statement, as dblink does.
 fn reads_unseen(function: &Function) -> bool {
-    // SAFETY: the column is text.
-    let library = function.get(sys::Anum_pg_proc_probin).map(|path| unsafe { datum::contents(path) });
-    function.provolatile as u8 != sys::PROVOLATILE_IMMUTABLE
-        && library.is_some_and(|path| !path.ends_with(b"pg_stampede"))
+    function.provolatile as u8 != sys::PROVOLATILE_IMMUTABLE && function.library().is_some() && !function.is_ours()
 }
 
 fn text_constant<'tree>(node: Node<'tree>) -> Option<&'tree [u8]> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::collector::{Collector, Moment, Seal};
 use super::dependency;
-use super::footprint::Footprint;
+use super::footprint::{Footprint, Traits};
 use crate::fault::Fault;
 use crate::pg::node::{self, Node};
 use crate::pg::watch::Watch;
@@ -28,15 +28,41 @@ pub struct Observation {
 
 /// The collector of the innermost computation, if it is being watched.
 static WATCHING: Local<Option<Box<Collector>>> = Local::new(None);
-static PREVIOUS_HOOK: OnceCell<sys::post_parse_analyze_hook_type> = OnceCell::new();
+static PREVIOUS_HOOKS: OnceCell<(sys::post_parse_analyze_hook_type, sys::ProcessUtility_hook_type)> = OnceCell::new();
 
-pub fn install_hook() {
+pub fn install_hooks() {
     // SAFETY: called once, as the library is loaded.
     unsafe {
-        PREVIOUS_HOOK.get_or_init(|| sys::post_parse_analyze_hook);
+        PREVIOUS_HOOKS.get_or_init(|| (sys::post_parse_analyze_hook, sys::ProcessUtility_hook));
         sys::post_parse_analyze_hook = Some(on_parse);
+        sys::ProcessUtility_hook = Some(on_utility);
     }
 }
+
+macro_rules! utility_hook {
+    ($($argument:ident: $kind:ty),*) => {
+        /// A function's utility statements are not parsed again when its plans are reset.
+        unsafe extern "C-unwind" fn on_utility(statement: *mut sys::PlannedStmt, $($argument: $kind),*) {
+            unsafe extern "C-unwind" {
+                fn standard_ProcessUtility(statement: *mut sys::PlannedStmt, $($argument: $kind),*);
+            }
+            // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop when an error jumps over it.
+            unsafe {
+                if WATCHING.borrow().is_some() {
+                    let mut query = sys::Query { type_: sys::NodeTag::T_Query, ..Default::default() };
+                    (query.commandType, query.utilityStmt) = (sys::CmdType::CMD_UTILITY, (*statement).utilityStmt);
+                    error::boundary(|| see(&mut query));
+                }
+                PREVIOUS_HOOKS.get().and_then(|hooks| hooks.1).unwrap_or(standard_ProcessUtility)(statement, $($argument),*);
+            }
+        }
+    };
+}
+
+utility_hook!(
+    text: *const std::ffi::c_char, is_read_only: bool, context: sys::ProcessUtilityContext::Type, params: sys::ParamListInfo,
+    environment: *mut sys::QueryEnvironment, destination: *mut sys::DestReceiver, completion: *mut sys::QueryCompletion
+);
 
 unsafe extern "C-unwind" fn on_parse(
     state: *mut sys::ParseState,
@@ -45,7 +71,7 @@ unsafe extern "C-unwind" fn on_parse(
 ) {
     // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop when an error jumps over it.
     unsafe {
-        if let Some(Some(previous)) = PREVIOUS_HOOK.get() {
+        if let Some((Some(previous), _)) = PREVIOUS_HOOKS.get() {
             previous(state, query, jumble);
         }
         if WATCHING.borrow().is_some() {
@@ -91,7 +117,7 @@ pub(super) fn unwatched<T>(body: impl FnOnce() -> T) -> T {
     replacing(None, body).0
 }
 
-/// Runs `body`, which calls [`begin`] before any opaque function runs. Also returns why the query
+/// Runs `body`, which runs opaque functions under [`watch`]. Also returns why the query
 /// is refused, in case a function swallowed that error.
 pub(super) fn watched<T>(body: impl FnOnce() -> T) -> (T, Option<(Observation, Option<Fault>)>) {
     let (result, collector) = replacing(None, body);
@@ -102,14 +128,21 @@ pub(super) fn watched<T>(body: impl FnOnce() -> T) -> (T, Option<(Observation, O
     (result, observed)
 }
 
-/// Call it inside the computation's subtransaction.
-pub(super) fn begin() {
+/// Watches `body`, inside the computation's subtransaction.
+pub(super) fn watch(body: impl FnOnce()) {
     // A plan that a function has kept would run unseen, and so would a parallel worker.
     // SAFETY: only marks plans as out of date, as any invalidation message may.
     unsafe { sys::ResetPlanCache() };
     guc::set_local(c"max_parallel_workers", c"0");
     let collector = Box::new(Collector::new(Moment::WhileRunning));
     *WATCHING.borrow() = Some(collector);
+    // A function that goes on after one of these has learned something that no dependency records.
+    let is_failed_lookup = |code: &[u8; 5]| matches!(code, b"42P01" | b"42883" | b"42703" | b"3F000" | b"42501");
+    if error::swallows(is_failed_lookup, body)
+        && let Some(collector) = WATCHING.borrow().as_mut()
+    {
+        collector.mark(Traits::LOOKUP);
+    }
 }
 
 /// Tells the computation that made this call, if one did, what the call depends on.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::statement::Statement;
 use crate::pg::datum::{self, Layout};
 use crate::pg::node::Node;
-use crate::pg::{Buffer, Datum, Oid, sys, tuple, xact};
+use crate::pg::{Buffer, Datum, Error, Oid, sys, tuple, xact};
 
 /// A value as bytes that mean the same in every backend.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +32,13 @@ impl FromIterator<Param> for Params {
 
 fn is_string(type_id: Oid) -> bool {
     matches!(type_id, sys::TEXTOID | sys::VARCHAROID | sys::UNKNOWNOID)
+}
+
+/// The index of the `$n` that an error's message names, in whatever language.
+fn named_parameter(error: &Error) -> Option<usize> {
+    let after_dollar = error.message.as_ref()?.to_bytes().split(|byte| *byte == b'$').nth(1)?;
+    let digits = after_dollar.split(|byte| !byte.is_ascii_digit()).next()?;
+    str::from_utf8(digits).ok()?.parse::<usize>().ok()?.checked_sub(1)
 }
 
 /// The common types, without a catalog lookup.
@@ -100,9 +107,9 @@ impl Param {
 
     fn convert(&self, type_id: Oid) -> Self {
         match &self.image {
-            Some(text) if self.type_id == sys::UNKNOWNOID && !is_string(type_id) => {
+            text if self.type_id == sys::UNKNOWNOID && !is_string(type_id) => {
                 // SAFETY: parsing gives a value of that type.
-                unsafe { Self::exactly(type_id, Some(datum::parse(type_id, text))) }
+                unsafe { Self::exactly(type_id, datum::parse_nullable(type_id, text.as_deref())) }
             }
             Some(_) if self.type_id != type_id && type_id == sys::NUMERICOID => {
                 // SAFETY: only integers are widened, and every width is held as a whole word.
@@ -168,32 +175,43 @@ impl Params {
 
     /// Rewrites `statement` for these parameters, and says which types they take.
     ///
-    /// Strings take the implied type, or text where none is implied. Integers widen to the implied
-    /// type, so that `42` and `'42'` are the same value.
-    pub(super) fn resolve<'tree>(&self, statement: &Statement<'tree>) -> (Node<'tree>, Vec<Oid>) {
-        let implied = |is_open: fn(Oid) -> bool| {
-            let mut types: Vec<Oid> = self.types().map(|id| if is_open(id) { sys::UNKNOWNOID } else { id }).collect();
-            match xact::rolled_back(|| _ = statement.rewrite(&mut types)) {
-                Err(error) if error.is_circumstantial() => error.raise(),
-                outcome => outcome.map(|()| types),
-            }
+    /// Strings take the implied type, or text where none is implied. An integer that is used once
+    /// widens to the implied type, so that `42` and `'42'` are the same value.
+    pub(super) fn resolve<'tree>(&self, statement: &Statement<'tree>, uses: &[usize]) -> (Node<'tree>, Vec<Oid>) {
+        let implied = |mut types: Vec<Oid>| match xact::rolled_back(|| _ = statement.rewrite(&mut types)) {
+            Err(error) if error.is_circumstantial() => error.raise(),
+            outcome => outcome.map(|()| types),
         };
-        let is_integer = |id| matches!(id, sys::INT4OID | sys::INT8OID);
         let mut types: Vec<Oid> = self.types().collect();
-        if !self.is_settled
-            && self.types().any(is_integer)
-            && let Ok(wider) = implied(is_integer)
+        while types.contains(&sys::UNKNOWNOID)
+            && let Err(error) = implied(types.clone())
         {
-            let widenings = types
-                .iter_mut()
-                .zip(wider)
-                .filter(|(id, wider)| is_integer(**id) && matches!(*wider, sys::INT8OID | sys::NUMERICOID));
-            widenings.for_each(|(id, wider)| *id = wider);
+            match (&error.code(), named_parameter(&error).filter(|index| types.get(*index) == Some(&sys::UNKNOWNOID))) {
+                (b"42P18" | b"42P08", Some(index)) => types[index] = sys::TEXTOID,
+                (b"42725" | b"42804", _) => {
+                    types.iter_mut().filter(|id| **id == sys::UNKNOWNOID).for_each(|id| *id = sys::TEXTOID)
+                }
+                _ => break,
+            }
         }
-        let is_undecided =
-            |error: &crate::pg::Error| matches!(&error.code(), b"42P18" | b"42725" | b"42P08" | b"42804");
-        if types.contains(&sys::UNKNOWNOID) && implied(|_| false).is_err_and(|error| is_undecided(&error)) {
-            types.iter_mut().filter(|id| **id == sys::UNKNOWNOID).for_each(|id| *id = sys::TEXTOID);
+        let may_widen = |index: usize, id| {
+            !self.is_settled && uses.get(index) == Some(&1) && matches!(id, sys::INT4OID | sys::INT8OID)
+        };
+        let open: Vec<Oid> = types
+            .iter()
+            .enumerate()
+            .map(|(index, id)| if may_widen(index, *id) { sys::UNKNOWNOID } else { *id })
+            .collect();
+        if open != types
+            && let Ok(wider) = implied(open)
+        {
+            for (index, wider) in
+                wider.into_iter().enumerate().filter(|(_, id)| matches!(*id, sys::INT8OID | sys::NUMERICOID))
+            {
+                if may_widen(index, types[index]) {
+                    types[index] = wider;
+                }
+            }
         }
         (statement.rewrite(&mut types), types)
     }

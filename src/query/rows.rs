@@ -38,8 +38,8 @@ impl<'a> Iterator for Tuples<'a> {
     #[inline]
     fn next(&mut self) -> Option<&'a [u8]> {
         // A minimal tuple starts with its length.
-        (!self.0.is_empty())
-            .then(|| self.0.split_off(..word(self.0).next_multiple_of(ALIGNMENT)).expect("a whole tuple"))
+        let len = (!self.0.is_empty()).then(|| word(self.0).max(1).next_multiple_of(ALIGNMENT))?;
+        Some(self.0.split_off(..len).expect("a whole tuple"))
     }
 }
 
@@ -92,6 +92,13 @@ impl Rows {
             Storage::Packed(packed) => Some((packed, u32::from_ne_bytes(*packed.first_chunk()?))),
             Storage::Spilled(_) => None,
         }
+    }
+
+    /// Takes on `declared` unless the columns have changed. Planning can narrow a type's modifier.
+    pub fn described_as(self, declared: &Rc<[Column]>) -> Self {
+        let essence =
+            |columns: &[Column]| columns.iter().map(|column| (column.name.clone(), column.type_id)).collect::<Vec<_>>();
+        if essence(&self.columns) == essence(declared) { Self { columns: declared.clone(), ..self } } else { self }
     }
 
     /// Whether the columns are of the types that `descriptor` has.

@@ -7,11 +7,14 @@ use crate::fault::Fault;
 use crate::pg::node::{self, Node};
 use crate::pg::{Oid, ffi, sys};
 
+/// As many as the protocol can bind.
+const PARAM_LIMIT: usize = u16::MAX as usize;
+
 /// What can be seen of a statement before its names are resolved.
 #[derive(Default)]
 pub struct Survey {
-    /// The highest `$n`.
-    pub param_count: usize,
+    /// How often each of `$1`, `$2` and so on occurs, up to the highest.
+    pub param_uses: Vec<usize>,
     /// Has a literal such as `'today'`, which the parser may turn into a constant.
     pub names_a_moment: bool,
 }
@@ -23,7 +26,12 @@ pub fn survey(statement: Node) -> Survey {
         [statement].into_iter().filter(|node| node.tag() == sys::NodeTag::T_SelectStmt).collect();
     while let Some(node) = pending.pop() {
         if let Some(param) = node.get::<sys::ParamRef>() {
-            found.param_count = found.param_count.max(param.number as usize);
+            let number = param.number as usize;
+            if number > PARAM_LIMIT {
+                Fault::TooMany { what: "parameters", limit: PARAM_LIMIT }.raise();
+            }
+            found.param_uses.resize(found.param_uses.len().max(number), 0);
+            number.checked_sub(1).inspect(|index| found.param_uses[*index] += 1);
         } else if let Some(literal) = node.string_literal() {
             let mut words = literal.split(|byte| !byte.is_ascii_alphabetic());
             found.names_a_moment |= words.any(|word| MOMENTS.iter().any(|moment| word.eq_ignore_ascii_case(moment)));

@@ -17,8 +17,8 @@ use crate::stepping::step;
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub enum Ending {
-    /// Its result or its error is in the store.
-    Stored = 1,
+    /// It ran to its end. Its result or its error is in the store, unless that has been overtaken.
+    Landed = 1,
     /// It was cancelled, or found that it was not needed: a waiter takes over.
     Abandoned,
     /// Its result could not be kept: every waiter runs the query.

@@ -1,7 +1,11 @@
 //! Applying invalidations to flights and entries.
 
+use std::collections::{BTreeSet, HashMap};
+
+use foldhash::fast::RandomState;
+
 use super::Store;
-use super::label::Label;
+use super::label::{Label, Labels};
 use super::node::Node;
 use super::shard::{Removed, Shard};
 use crate::pg::Oid;
@@ -32,10 +36,11 @@ impl Store {
         if invalidations.is_empty() {
             return;
         }
-        self.mark_flights(database, invalidations);
+        let selection = Selection::new(invalidations);
+        self.mark_flights(database, &selection.distinct().collect::<Vec<_>>());
         for shard in &self.shared.shards {
             let mut shard = shard.0.exclusive();
-            let mut doomed = self.expire_and_select(&shard, database, invalidations);
+            let mut doomed = self.expire_and_select(&shard, database, &selection);
             doomed.sort_unstable();
             doomed.dedup();
             // SAFETY: each was found in this shard under this lock, and is listed once.
@@ -44,34 +49,74 @@ impl Store {
     }
 
     /// Applies the soft invalidations, and returns the nodes that hard ones reach.
-    fn expire_and_select(&self, shard: &Shard, database: Option<Oid>, invalidations: &[Invalidation]) -> Vec<Pointer> {
+    fn expire_and_select(&self, shard: &Shard, database: Option<Oid>, selection: &Selection) -> Vec<Pointer> {
         let mut doomed = Vec::new();
-        let mut consider = |node: Node, invalidation: &Invalidation| {
+        let mut consider = |node: Node| {
             let mut facts = node.facts();
-            if database.is_some_and(|id| id != facts.database) || !node.labels().answer_to(invalidation.selector) {
-                return;
-            }
-            let Some(at) = invalidation.soft_at else { return doomed.push(node.pointer) };
-            facts.timing.expire_at(at);
-            node.head.facts.set(facts);
-            self.advance_stripe(node.head.hash);
-        };
-        let mut scanning = Vec::new();
-        for invalidation in invalidations {
-            match (invalidation.selector, database) {
-                (Label::Key(_) | Label::Tag(_), Some(database)) => {
-                    for label in [invalidation.selector, Label::Any] {
-                        shard
-                            .labelled(self, self.label_hash(database, label))
-                            .for_each(|node| consider(node, invalidation));
-                    }
+            match selection.verdict(node.labels()).filter(|_| database.is_none_or(|id| id == facts.database)) {
+                None => {}
+                Some(None) => doomed.push(node.pointer),
+                Some(Some(at)) => {
+                    facts.timing.expire_at(at);
+                    node.head.facts.set(facts);
+                    self.advance_stripe(node.head.hash);
                 }
-                _ => scanning.push(invalidation),
             }
-        }
-        if !scanning.is_empty() {
-            shard.nodes(self, 0).for_each(|node| scanning.iter().for_each(|invalidation| consider(node, invalidation)));
+        };
+        match database.filter(|_| selection.is_indexed) {
+            Some(database) => {
+                let labels = selection.soft_at.keys().copied().chain([Label::Any]);
+                labels.flat_map(|label| shard.labelled(self, self.label_hash(database, label))).for_each(consider);
+            }
+            None => shard.nodes(self, 0).for_each(&mut consider),
         }
         doomed
+    }
+}
+
+/// Any number of invalidations, arranged so that an entry is matched against all of them at once.
+struct Selection<'a> {
+    /// Of several with one selector the strongest counts: hard before soft, then the earliest.
+    soft_at: HashMap<Label<'a>, Option<i64>, RandomState>,
+    prefix_lengths: BTreeSet<usize>,
+    /// The strongest of those that select by key, prefix or tag.
+    any_handle: Option<Option<i64>>,
+    /// Only keys and tags, so there is no need to scan.
+    is_indexed: bool,
+}
+
+impl<'a> Selection<'a> {
+    fn new(invalidations: &[Invalidation<'a>]) -> Self {
+        let mut this =
+            Self { soft_at: HashMap::default(), prefix_lengths: BTreeSet::new(), any_handle: None, is_indexed: true };
+        for &Invalidation { selector, soft_at } in invalidations {
+            this.soft_at.entry(selector).and_modify(|kept| *kept = soft_at.min(*kept)).or_insert(soft_at);
+            this.is_indexed &= matches!(selector, Label::Key(_) | Label::Tag(_));
+            if let Label::Prefix(prefix) = selector {
+                this.prefix_lengths.insert(prefix.len());
+            }
+            if selector.selects(Label::Any) {
+                this.any_handle = this.any_handle.into_iter().chain([soft_at]).min();
+            }
+        }
+        this
+    }
+
+    fn distinct(&self) -> impl Iterator<Item = Invalidation<'a>> {
+        self.soft_at.iter().map(|(&selector, &soft_at)| Invalidation { selector, soft_at })
+    }
+
+    /// The `soft_at` of the strongest invalidation that reaches an entry with `labels`, if any does.
+    fn verdict<'b>(&'b self, labels: &'b Labels) -> Option<Option<i64>> {
+        let given: &HashMap<Label<'b>, _, _> = &self.soft_at;
+        let for_label = |label: Label<'b>| match label {
+            Label::Any => self.any_handle,
+            Label::Key(key) => {
+                let prefixes = self.prefix_lengths.range(..=key.len()).map(|len| Label::Prefix(&key[..*len]));
+                prefixes.chain([label]).filter_map(|selector| given.get(&selector).copied()).min()
+            }
+            _ => given.get(&label).copied(),
+        };
+        labels.iter().filter_map(for_label).chain(given.get(&Label::Any).copied()).min()
     }
 }

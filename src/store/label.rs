@@ -49,6 +49,12 @@ impl<'a> Label<'a> {
         labels.extend(contents);
     }
 
+    pub fn encode(self) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        self.append_to(&mut encoded);
+        encoded
+    }
+
     fn take_from(bytes: &mut &'a [u8]) -> Option<Self> {
         let (&[kind, low, high], rest) = bytes.split_first_chunk()?;
         let (contents, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;

@@ -96,7 +96,7 @@ impl Store {
 impl Seat {
     /// Sleeps until the joined flight ends or the clock reaches `until_us`.
     pub fn await_ending(&self, event: &CStr, until_us: i64) -> Option<Ending> {
-        let endings = [Ending::Stored, Ending::Abandoned, Ending::Unkept, Ending::Personal];
+        let endings = [Ending::Landed, Ending::Abandoned, Ending::Unkept, Ending::Personal];
         let ending = &self.store.own_place().ending;
         self.store.landing(self.hash).wait_for(event, until_us, || {
             let code = ending.load(SeqCst);

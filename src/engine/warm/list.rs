@@ -3,13 +3,13 @@
 use std::ffi::CStr;
 
 use crate::engine::call::Call;
-use crate::engine::caller::Caller;
+use crate::engine::caller::{Caller, ROLE_SETTINGS};
 use crate::engine::request::Request;
 use crate::engine::rules;
 use crate::pg::datum::{self, Value};
 use crate::pg::guc::{self, Assignment};
 use crate::pg::table::{Row, Sight, Table};
-use crate::pg::{Oid, catalog, sys};
+use crate::pg::{Oid, catalog, sys, xact};
 use crate::policy::options::Choices;
 use crate::query::{CONTEXT_SETTINGS, Params, Traits};
 
@@ -74,11 +74,9 @@ impl Item {
     pub fn caller(&self) -> Caller {
         let assignment = |setting: &Vec<u8>| {
             let equals = setting.iter().position(|byte| *byte == b'=')?;
-            Some(Assignment::by(
-                self.login,
-                datum::c_string(&setting[..equals]),
-                datum::c_string(&setting[equals + 1..]),
-            ))
+            let name = datum::c_string(&setting[..equals]);
+            let authority = if ROLE_SETTINGS.contains(&name.as_c_str()) { self.login } else { self.role };
+            Some(Assignment::by(authority, name, datum::c_string(&setting[equals + 1..])))
         };
         Caller {
             login: self.login,
@@ -107,6 +105,7 @@ fn remove_from(table: &Table, is_unwanted: impl Fn(&Item) -> bool) -> i64 {
             count += 1;
         }
     });
+    xact::see_own_changes();
     count
 }
 
@@ -143,4 +142,5 @@ pub fn add(table: &Table, call: &Call) {
         request.scope.map(Value::bytes).into(),
     ];
     table.insert(fixed.into_iter().chain(rules::values_of(&request.choices)));
+    xact::see_own_changes();
 }

@@ -93,8 +93,7 @@ impl Reminder {
     pub fn postpone(&self, store: &Store, item: &Item) -> i64 {
         let ttl_us = item.choices.resolve().map_or(0, |options| options.ttl_us);
         let due_at = clock::now_us() + refresh::backoff_us(self.attempts + 1, ttl_us, 0, random::draw());
-        let mut key = Vec::new();
-        Label::Key(datum::clip(&item.key, usize::from(u16::MAX))).append_to(&mut key);
+        let key = Label::Key(datum::clip(&item.key, usize::from(u16::MAX))).encode();
         store_reminder(store, &self.name, due_at, self.attempts + 1, Labels::new(&key), &[]);
         due_at
     }

@@ -1,0 +1,83 @@
+//! Seeded fuzzing of what is decoded from shared memory: damage gives a refusal, never a wild read.
+
+#[pgrx::pg_schema]
+mod tests {
+    use pgrx::prelude::*;
+    use rand::{Rng, SeedableRng, rngs::SmallRng};
+
+    use crate::engine::{Caller, Errand, Job, Request};
+    use crate::pg::{Buffer, xact};
+    use crate::query::{self, Param, Params, Rows};
+    use crate::store::{Label, Labels};
+
+    /// Copies of `valid` with a few bytes changed, added or cut off.
+    fn damaged(valid: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
+        let mut random = SmallRng::seed_from_u64(8);
+        std::iter::repeat_with(move || {
+            let mut bytes = valid.to_vec();
+            for _ in 0..random.random_range(1..4) {
+                let at = random.random_range(0..bytes.len());
+                match random.random_range(0..8) {
+                    0 => bytes.truncate(at + 1),
+                    1 => bytes.insert(at, random.random()),
+                    _ => bytes[at] = random.random(),
+                }
+            }
+            bytes
+        })
+        .take(count)
+    }
+
+    #[pg_test]
+    fn a_job_decodes_to_itself_and_a_damaged_one_safely() {
+        let params = [Param::from_text(pg_sys::NUMERICOID, Some(b"1.5")), Param::from_text(pg_sys::TEXTOID, None)];
+        let request = Request {
+            key: b"k\xe9y",
+            query: b"SELECT $1, $2",
+            params: params.into_iter().collect(),
+            tags: vec![b"", b"b"],
+            scope: Some(b"tenant"),
+            choices: crate::policy::options::Choices::of(Some(5), Some(true)),
+        };
+        let errand = Errand::Refresh { moment: 7, is_early: true };
+        let encoded =
+            postcard::to_stdvec(&Job { database: 5.into(), caller: Caller::current(), request, errand }).unwrap();
+        assert_eq!(postcard::to_stdvec(&Job::decode(&encoded).unwrap()).unwrap(), encoded);
+        let refused = damaged(&encoded, 20_000).filter(|bytes| Job::decode(bytes).is_none()).count();
+        assert!((1000..20_000).contains(&refused), "{refused}");
+    }
+
+    #[pg_test]
+    fn damaged_labels_stay_within_their_bytes() {
+        let labels = [Label::Key(b"key"), Label::Tag(&[7; 300]), Label::Relation(9.into()), Label::Any];
+        let mut encoded = Vec::new();
+        labels.iter().for_each(|label| label.append_to(&mut encoded));
+        assert!(Labels::new(&encoded).iter().eq(labels));
+        for bytes in damaged(&encoded, 20_000) {
+            let mut again = Vec::new();
+            Labels::new(&bytes).iter().for_each(|label| label.append_to(&mut again));
+            assert!(again.len() <= bytes.len());
+        }
+    }
+
+    /// The framing is ours. What is inside a tuple is PostgreSQL's, and is trusted as a heap page is.
+    #[pg_test]
+    fn damaged_rows_are_refused_or_stay_within_their_bytes() {
+        let params = Params::default();
+        let analysis =
+            query::analyze(b"SELECT n, repeat('x', n) FROM generate_series(0, 20) n", &params, true).unwrap();
+        let rows = query::run(&analysis, &params, 1 << 20).rows.unwrap();
+        let (packed, count) = rows.packed().unwrap();
+        let count_rows = |bytes: &[u8]| {
+            xact::rolled_back(|| {
+                let mut count = 0;
+                Rows::from_packed(analysis.columns.clone(), Buffer::copy_of(bytes)).for_each(|_| count += 1);
+                count
+            })
+        };
+        assert_eq!((count, count_rows(packed).ok()), (21, Some(21)));
+        let outcomes: Vec<_> = damaged(packed, 5000).map(|bytes| count_rows(&bytes).ok()).collect();
+        assert!(outcomes.contains(&None));
+        assert!(outcomes.into_iter().flatten().all(|count| count <= packed.len() / 8));
+    }
+}
