@@ -3,6 +3,7 @@
 mod fixtures;
 
 mod access;
+mod advice;
 mod age;
 mod capacity;
 mod coalescing;
@@ -17,9 +18,13 @@ mod nesting;
 mod operations;
 mod private_memory;
 mod privileges;
+mod prometheus;
 mod read_only;
 mod refresh;
 mod results;
 mod schema_changes;
+mod schemas;
+mod surface;
 mod tenants;
 mod transactions;
+mod upgrade;
