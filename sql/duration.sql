@@ -41,13 +41,14 @@ BEGIN
         ('pg_catalog.float4', NULL), ('pg_catalog.numeric', NULL)
     LOOP
         EXECUTE pg_catalog.format($f$
-            CREATE FUNCTION @extschema@.cache_duration_from(%1$s) RETURNS @extschema@.cache_duration
+            CREATE FUNCTION %3$s.cache_duration_from(%1$s) RETURNS %3$s.cache_duration
                 IMMUTABLE STRICT PARALLEL SAFE %2$s;
-            CREATE CAST (%1$s AS @extschema@.cache_duration)
-                WITH FUNCTION @extschema@.cache_duration_from(%1$s) AS IMPLICIT;
-            COMMENT ON FUNCTION @extschema@.cache_duration_from(%1$s) IS 'Converts a value to a cache_duration';
-            COMMENT ON CAST (%1$s AS @extschema@.cache_duration) IS 'Lets drivers bind a duration as this type'
-        $f$, source, coalesce(definition, 'RETURN @extschema@.cache_duration_from($1::pg_catalog.float8)'));
+            CREATE CAST (%1$s AS %3$s.cache_duration)
+                WITH FUNCTION %3$s.cache_duration_from(%1$s) AS IMPLICIT;
+            COMMENT ON FUNCTION %3$s.cache_duration_from(%1$s) IS 'Converts a value to a cache_duration';
+            COMMENT ON CAST (%1$s AS %3$s.cache_duration) IS 'Lets drivers bind a duration as this type'
+        $f$, source, coalesce(definition, 'RETURN @extschema@.cache_duration_from($1::pg_catalog.float8)'),
+            '@extschema@');
     END LOOP;
 END
 $$;

@@ -29,10 +29,10 @@ BEGIN
     ) AS f (name, arguments, result, description)
     LOOP
         EXECUTE pg_catalog.format($f$
-            CREATE FUNCTION @extschema@.%1$I(%2$s) RETURNS %3$s
+            CREATE FUNCTION %5$s.%1$I(%2$s) RETURNS %3$s
                 LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME';
-            COMMENT ON FUNCTION @extschema@.%1$I IS %4$L
-        $f$, f.name, pg_catalog.format(f.arguments, shared), f.result, f.description);
+            COMMENT ON FUNCTION %5$s.%1$I IS %4$L
+        $f$, f.name, pg_catalog.format(f.arguments, shared), f.result, f.description, '@extschema@');
     END LOOP;
 END
 $$;

@@ -9,12 +9,15 @@ mod execute;
 mod footprint;
 mod functions;
 mod json;
+mod objects;
 mod observe;
 mod params;
 mod records;
 mod rows;
+mod seal;
 mod statement;
 mod vary;
+mod walk;
 
 pub use analysis::{Analysis, analyze};
 pub use context::SETTINGS as CONTEXT_SETTINGS;

@@ -40,7 +40,7 @@ fn cache_invalidate(arguments: Arguments) -> Value {
 
 fn cache_refresh(arguments: Arguments) -> Value {
     let refresh = if arguments.flag(SHARED_COUNT) { engine::refresh_in_background } else { engine::refresh };
-    refresh(&request(arguments)).into()
+    refresh(&request(arguments)).is_ok().into()
 }
 
 fn cache_keep_warm(arguments: Arguments) -> Value {

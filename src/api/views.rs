@@ -1,10 +1,10 @@
 //! Seeing what the cache does. The install script names these columns, in this order.
 
-use crate::engine::{self, Cache, Session};
+use crate::engine::{self, Session};
 use crate::pg::datum::Value;
 use crate::pg::fmgr::{Arguments, export};
 use crate::pg::{Oid, catalog, clock, process, sys, xact};
-use crate::store::{Counter, Label, Labels};
+use crate::store::{Cache, Counter, Label, Labels};
 
 export!(cache_last_call, cache_list_entries, cache_list_activity, cache_read_stats);
 

@@ -1,7 +1,7 @@
 //! Whether a plain statement can go through the cache. One that cannot is left to run by itself.
 
 use super::call::Call;
-use super::report::{self, LastCall, Reason, Status};
+use super::report::{self, Reason, Status};
 use super::request::Request;
 use super::session::Session;
 use crate::fault::Fault;
@@ -51,5 +51,5 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
 
 /// Notes that a plain statement ran by itself because the cache refused it.
 pub fn note_side_effect() {
-    report::record(Some(LastCall { status: Status::Bypass, reason: Some(Reason::SideEffect), age_us: 0 }));
+    report::without_result(Status::Bypass, Reason::SideEffect);
 }

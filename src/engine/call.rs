@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use super::report::{self, LastCall, Reason, Status};
 use super::request::Request;
-use super::session::{Cache, Session};
+use super::session::Session;
 use super::{nesting, pending};
 use crate::config;
 use crate::fault::Fault;
 use crate::pg::{Error, catalog, datum, lock, sys, xact};
 use crate::policy::options::Options;
 use crate::query::{self, Analysis, Footprint, Params, Traits};
-use crate::store::{Label, Name, Store, Writes};
+use crate::store::{Cache, Label, Name, Store, Writes};
 
 /// A longer name is replaced by its cryptographic hash.
 const NAME_BYTES: usize = 2048;

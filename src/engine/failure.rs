@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pgrx::PgSqlErrorCode::*;
 
-use super::session::Cache;
 use crate::fault::{self, Text};
 use crate::pg::error::Report;
 use crate::pg::{Error, clock, sys};
 use crate::query::Traits;
-use crate::store::{Counter, Entry};
+use crate::store::{Cache, Counter, Entry};
 
 const COMPLAINT_INTERVAL_US: i64 = 10_000_000;
 

@@ -7,7 +7,7 @@ use super::call::{self, Call, Target};
 use super::lookup::{self, Extras, Found};
 use super::nesting::{self, Inherited};
 use super::report::Reason;
-use super::{failure, tracking};
+use super::{failure, renewal};
 use crate::config;
 use crate::pg::{Error, clock, process, random, watch, xact};
 use crate::policy::freshness::Timing;
@@ -223,7 +223,7 @@ impl<'a> Landing<'a> {
         };
         let draft = Draft {
             facts,
-            useful_until: if kind == Kind::Rows && tracking::is_renewable(call) {
+            useful_until: if kind == Kind::Rows && renewal::is_renewable(call) {
                 i64::MAX
             } else {
                 self.timing.useful_until(&call.options)

@@ -6,16 +6,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::session::{Cache, Session};
-use super::{nesting, pending};
-use crate::fault::Fault;
+use super::pending;
 use crate::pg::datum::{self, Value};
 use crate::pg::lock::Advisory;
 use crate::pg::memory::Scratch;
 use crate::pg::table::{Condition, Row, Sight, Table};
 use crate::pg::xact::{self, Horizon};
-use crate::pg::{Oid, catalog, clock, process, random, watch};
-use crate::store::{Invalidation, Label, Labels};
+use crate::pg::{Oid, clock, random, watch};
+use crate::store::{Cache, Invalidation, Label, Labels};
 
 /// Pruning leaves this many rows, for a standby on which nobody has used the cache for a while.
 const KEPT_ROWS: usize = 2000;
@@ -114,7 +112,7 @@ impl Log {
         records
     }
 
-    fn append(&self, selectors: &[Label], is_soft: bool) {
+    pub fn append(&self, selectors: &[Label], is_soft: bool) {
         xact::require_writable(c"cache_invalidate()");
         let (subtransaction, xid) = xact::assign_ids();
         let table = Table::write(self.table);
@@ -149,37 +147,4 @@ impl Log {
         for_each_ended(bound, &mut |row, _| row.delete());
         Record { xid, selector: Vec::new(), soft_at: None, pruned_below: Some(bound) }.write(table);
     }
-}
-
-pub fn invalidate(selector: Label, is_soft: bool) {
-    nesting::refuse_inside_computation(b"cache_invalidate()");
-    let session = Session::current();
-    let mut selectors = vec![selector];
-    let mut done = 0;
-    // A write through a parent may have reached any of its children.
-    while let Some(&Label::Relation(parent)) = selectors.get(done) {
-        selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
-        done += 1;
-    }
-    // Draining here too means that a primary's cache never falls behind the pruning.
-    let cache = session.cache();
-    if !xact::in_recovery() {
-        return session.log.append(&selectors, is_soft);
-    }
-    let soft_at = is_soft.then(clock::now_us);
-    let invalidations: Vec<_> = selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect();
-    apply_here(cache, &invalidations);
-}
-
-/// Empties this database's cache on this server, at once.
-pub fn clear() {
-    nesting::refuse_inside_computation(b"cache_clear()");
-    apply_here(Session::current().cache(), &[Invalidation::EVERYTHING]);
-}
-
-fn apply_here(cache: Option<Cache>, invalidations: &[Invalidation]) {
-    // Other backends may have entries even though this one cannot reach them.
-    let Some(Cache { store, database }) = cache else { Fault::Unreachable.raise() };
-    database.last_invalidation_at.store(clock::now_us(), Relaxed);
-    store.invalidate(Some(process::database()), invalidations);
 }

@@ -57,12 +57,18 @@ pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8
     values
 }
 
-/// An error says why the call must not use the cache.
-///
+/// Where the call's result belongs, and what is there. An error says why it must not use the cache.
+#[inline]
+pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
+    let mut target = call.target()?;
+    let found = find(call, &mut target, form)?;
+    Ok((target, found))
+}
+
 /// Which settings an opaque function reads is known only from an entry. Where the caller's differ
 /// from that entry's, its values extend the target's name, and the search goes on from there.
 #[inline]
-pub fn find(call: &Call, target: &mut Target, form: Form) -> Result<Option<Found>, Reason> {
+fn find(call: &Call, target: &mut Target, form: Form) -> Result<Option<Found>, Reason> {
     loop {
         let Some(entry) = target.cache.store.read(&target.name, form, call.began_at) else { return Ok(None) };
         match examine(call, target, entry)? {

@@ -1,27 +1,28 @@
 //! Computing on request: for `cache_refresh`, and in background workers.
+//!
+//! Each function says whether this call computed the result, or else why it cannot be stored.
 
 use super::call::Call;
 use super::coalesce::{Miss, Step};
-use super::read::{fail, locate};
-use super::report::{self, LastCall, Reason, Status};
+use super::lookup::locate;
+use super::report::{self, Reason, Status, fail};
 use super::request::Request;
 use super::{job, nesting};
 use crate::pg::clock;
 use crate::store::Form;
 
-fn finish(status: Status, reason: Reason) -> bool {
-    report::record(Some(LastCall { status, reason: Some(reason), age_us: 0 }));
-    status != Status::Bypass
+fn finish(status: Status, reason: Reason) -> Result<bool, Reason> {
+    report::without_result(status, reason);
+    if status == Status::Bypass { Err(reason) } else { Ok((status, reason) == (Status::Miss, Reason::Refreshed)) }
 }
 
-/// Stores a result that is computed from now on. False if it cannot be stored.
-pub fn refresh(request: &Request) -> bool {
-    refresh_after(request, clock::now_us()).is_some()
+/// Stores a result that is computed from now on.
+pub fn refresh(request: &Request) -> Result<bool, Reason> {
+    refresh_after(request, clock::now_us())
 }
 
-/// Makes sure of a result whose computation began after `moment`, and says whether this call
-/// computed it. `None` if it cannot be stored.
-pub fn refresh_after(request: &Request, moment: i64) -> Option<bool> {
+/// Makes sure of a result whose computation began after `moment`.
+pub fn refresh_after(request: &Request, moment: i64) -> Result<bool, Reason> {
     nesting::refuse_inside_computation(b"cache_refresh()");
     request.check();
     let (began_at, mut miss) = (clock::now_us(), Miss::default());
@@ -45,11 +46,11 @@ pub fn refresh_after(request: &Request, moment: i64) -> Option<bool> {
             Step::Failed(failed) | Step::SharedFailure(failed) => fail(failed.error),
         }
     };
-    finish(status, reason).then_some(status == Status::Miss)
+    finish(status, reason)
 }
 
 /// Leaves the computation to one that is under way or to a worker, or else does it here.
-pub fn refresh_in_background(request: &Request) -> bool {
+pub fn refresh_in_background(request: &Request) -> Result<bool, Reason> {
     nesting::refuse_inside_computation(b"cache_refresh()");
     request.check();
     let call = Call::new(request, clock::now_us(), true).unwrap_or_else(|error| fail(error));

@@ -1,6 +1,6 @@
 //! What became of this connection's last call.
 
-use crate::pg::Local;
+use crate::pg::{Error, Local};
 use crate::store::Counter;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,4 +117,15 @@ pub fn last_call() -> Option<LastCall> {
 #[inline]
 pub fn record(call: Option<LastCall>) {
     *LAST_CALL.borrow() = call;
+}
+
+/// Raises `error` as the end of a call.
+#[cold]
+pub fn fail(error: Error) -> ! {
+    record(None);
+    error.raise()
+}
+
+pub fn without_result(status: Status, reason: Reason) {
+    record(Some(LastCall { status, reason: Some(reason), age_us: 0 }));
 }

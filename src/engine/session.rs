@@ -11,14 +11,7 @@ use crate::pg::catalog::{self, cache};
 use crate::pg::watch::{self, Topic, Watch};
 use crate::pg::{Local, Oid, compat, xact};
 use crate::policy::options::Choices;
-use crate::store::{Database, Store};
-
-/// Shared memory, with every committed invalidation of this database applied.
-#[derive(Clone, Copy)]
-pub struct Cache {
-    pub store: &'static Store,
-    pub database: &'static Database,
-}
+use crate::store::{Cache, Store};
 
 pub struct Session {
     pub(super) log: Log,
@@ -85,7 +78,7 @@ impl Session {
         self.rules.find(key).map(|rule| rule.choices).unwrap_or_default()
     }
 
-    /// `None` if there is no shared memory to be had.
+    /// With every committed invalidation applied. `None` if there is no shared memory to be had.
     #[inline]
     pub fn cache(&self) -> Option<Cache> {
         let cache = self.cache.get().or_else(|| self.attach())?;

@@ -1,10 +1,9 @@
 //! The entries of this database, as people see them.
 
 use super::lookup::Extras;
-use super::session::Cache;
 use super::{call, failure};
 use crate::pg::{Oid, clock, process};
-use crate::store::{Form, Kind, Summary};
+use crate::store::{Cache, Form, Kind, Summary};
 
 pub struct Described {
     pub summary: Summary,

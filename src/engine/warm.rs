@@ -8,11 +8,11 @@ use reminder::Reminder;
 
 use super::call::Call;
 use super::job::{self, Errand};
-use super::read::{fail, locate};
-use super::report::Reason;
+use super::lookup::locate;
+use super::report::{Reason, fail};
 use super::request::Request;
 use super::session::Session;
-use super::{nesting, refresh, tracking};
+use super::{nesting, refresh, renewal};
 use crate::config;
 use crate::fault::Fault;
 use crate::pg::table::Table;
@@ -35,12 +35,15 @@ pub fn keep_warm(request: &Request) {
     xact::require_writable(c"cache_keep_warm()");
     request.check();
     let call = Call::new(request, clock::now_us(), true).unwrap_or_else(|error| fail(error));
-    let located = locate(&call, Form::Rows);
-    if let Err(reason @ (Reason::ZeroTtl | Reason::Temporary | Reason::Connection | Reason::Lookup)) = located {
+    let outcome = locate(&call, Form::Rows).and_then(|(_, found)| {
+        if found.is_some_and(|found| found.freshness(&call) == Freshness::Fresh) {
+            Ok(false)
+        } else {
+            refresh::refresh(request)
+        }
+    });
+    if let Err(reason @ (Reason::ZeroTtl | Reason::Temporary | Reason::Connection | Reason::Lookup)) = outcome {
         Fault::NotWarmable(request.key.into(), reason.to_string()).raise();
-    }
-    if !located.is_ok_and(|(_, found)| found.is_some_and(|found| found.freshness(&call) == Freshness::Fresh)) {
-        refresh::refresh(request);
     }
     list::add(&Table::write_alone(Session::current().warm_list), &call);
     Writes::note_warm_list_change();
@@ -101,7 +104,7 @@ pub fn warm(request: &Request, id: &[u8]) {
             };
             if !may_compute
                 || due_at(found.entry.facts().timing) > call.began_at
-                || tracking::renew(&call, &target, found)
+                || renewal::renew(&call, &target, found)
             {
                 return reminder::set(&call, &target, found, id, due_at(found.entry.facts().timing));
             }
@@ -109,6 +112,6 @@ pub fn warm(request: &Request, id: &[u8]) {
         if !may_compute || target.cache.store.is_in_flight(&target.name) {
             return;
         }
-        refresh::refresh(request);
+        _ = refresh::refresh(request);
     }
 }

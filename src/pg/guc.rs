@@ -75,18 +75,17 @@ pub fn on_assign_flag(name: &CStr, hook: extern "C-unwind" fn(bool, *mut std::ff
     unsafe { (*setting.0.cast::<sys::config_bool>()).assign_hook.get_or_insert(hook) };
 }
 
-/// When this backend, or the postmaster before it, last read the configuration files.
-#[inline]
-pub fn loaded_at() -> sys::TimestampTz {
-    // SAFETY: a backend has one thread.
-    unsafe { sys::PgReloadTime }
+/// A backend reads the configuration files only between statements.
+pub fn is_reload_pending() -> bool {
+    // SAFETY: a flag that a signal handler sets.
+    unsafe { (&raw const sys::ConfigReloadPending).read_volatile() != 0 }
 }
 
-/// Applies the configuration files if a reload was requested. For a background worker's loop.
-pub fn reload_if_asked() {
-    // SAFETY: the usual steps, outside a transaction.
-    unsafe {
-        if (&raw const sys::ConfigReloadPending).read_volatile() != 0 {
+/// For a background worker's loop.
+pub fn reload_if_pending() {
+    if is_reload_pending() {
+        // SAFETY: the usual steps, outside a transaction.
+        unsafe {
             sys::ConfigReloadPending = 0;
             sys::ProcessConfigFile(sys::GucContext::PGC_SIGHUP);
         }

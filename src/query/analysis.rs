@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 
-use super::collector::{Collector, Moment, Seal};
+use super::collector::{Collector, Moment};
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
+use super::seal::Seal;
 use super::statement::{self, Statement};
 use super::{context, observe};
 use crate::fault::Fault;

@@ -7,9 +7,10 @@ use foldhash::fast::FixedState;
 use once_cell::sync::OnceCell;
 use serde::{Deserialize, Serialize};
 
-use super::collector::{Collector, Moment, Seal};
+use super::collector::{Collector, Moment};
 use super::dependency;
 use super::footprint::{Footprint, Traits};
+use super::seal::Seal;
 use crate::fault::Fault;
 use crate::pg::node::{self, Node};
 use crate::pg::watch::Watch;

@@ -58,6 +58,13 @@ pub struct Database {
     lanes: [[AtomicU64; LANE_WORDS]; LANES],
 }
 
+/// The store, and the current database's record in it.
+#[derive(Clone, Copy)]
+pub struct Cache {
+    pub store: &'static Store,
+    pub database: &'static Database,
+}
+
 impl Database {
     #[inline]
     pub fn count(&self, counter: Counter, amount: u64) {

@@ -86,14 +86,14 @@ impl<'a> Node<'a> {
     }
 
     /// Makes a private node in `space`, which has the [`Self::sizes`].
-    pub fn build(store: &'a Store, mut space: Reservation, name: &Name, draft: &Draft, now: i64) -> Self {
+    pub fn build(store: &'a Store, mut space: Reservation, name: &Name, draft: &Draft) -> Self {
         let pointer = space.next_piece();
         let label_hashes = indexed_labels(draft).map(|label| store.label_hash(draft.facts.database, label));
         let hashes: Vec<u64> = [name.hash].into_iter().chain(label_hashes).collect();
         let head = Head {
             hash: name.hash,
             facts: Cell::new(draft.facts),
-            first_stored_at: Cell::new(now),
+            first_stored_at: Cell::new(draft.facts.timing.began_at),
             hits: AtomicU64::new(0),
             read_at: AtomicU64::new(0),
             useful_until: AtomicI64::new(draft.useful_until),

@@ -16,26 +16,34 @@ impl Store {
     /// Stores what `flight` computed, marked with the invalidations that it met on the way, unless
     /// a later computation has been stored already. False if there is no room.
     pub fn publish(&self, flight: Option<&Flight>, name: &Name, draft: &Draft) -> bool {
-        let (now, sizes) = (clock::now_us(), Node::sizes(name, draft));
+        let sizes = Node::sizes(name, draft);
         let shard = self.shard(name.hash);
         let past_hits = shard.shared().find(self, name).map_or(0, |old| old.head.hits.load(Relaxed));
-        let size = sizes.iter().sum();
-        let rank = eviction::rank(draft.facts.timing.delta_us, size, past_hits + 1, 0.0);
-        self.grow(shard, draft.labels.iter().filter(|label| label.is_indexed()).count(), rank);
-        let Some(space) = self.reserve(&sizes, rank) else { return false };
-        step(c"reserved");
-        let node = Node::build(self, space, name, draft, now);
+        let rank = eviction::rank(draft.facts.timing.delta_us, sizes.iter().sum(), past_hits + 1, 0.0);
+        // Emptying the cache can take away the buckets that the first attempt has made.
+        for _ in 0..2 {
+            self.grow(shard, draft.labels.iter().filter(|label| label.is_indexed()).count(), rank);
+            step(c"reserved");
+            let Some(space) = self.reserve(&sizes, rank) else { break };
+            if self.insert(flight, name, Node::build(self, space, name, draft)) {
+                return true;
+            }
+        }
+        false
+    }
 
+    /// Takes over `node`, which is private. False if the shard has no buckets.
+    fn insert(&self, flight: Option<&Flight>, name: &Name, node: Node) -> bool {
         let mut removed = Removed::new(self);
         // An invalidation marks the flights and then visits the shards, so under both locks it
         // has either marked this flight or has yet to find its entry.
         let flights = self.shared.flights.0.shared();
-        let mut facts = draft.facts;
+        let mut facts = node.facts();
         if let Some(flight) = flight {
-            flight.apply_marks(&flights, draft.labels, &mut facts);
+            flight.apply_marks(&flights, node.labels(), &mut facts);
         }
         node.head.facts.set(facts);
-        let mut shard = shard.exclusive();
+        let mut shard = self.shard(name.hash).exclusive();
         let old = shard.find(self, name);
         let is_superseded = old.is_some_and(|old| old.facts().timing.began_at > facts.timing.began_at);
         if is_superseded || !shard.has_buckets() {
@@ -49,8 +57,8 @@ impl Store {
         if facts.timing.is_void {
             node.head.useful_until.store(0, Relaxed);
         }
-        self.count_stored(size);
-        self.touch(node, now);
+        self.count_stored(node.size());
+        self.touch(node, clock::now_us());
         // SAFETY: the old node was found in this shard, and the new one is still private.
         unsafe {
             if let Some(old) = old.map(|old| old.pointer) {

@@ -1,7 +1,7 @@
 //! Keeping within `max_memory`: allocation, and the eviction that makes room for it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::entry::Kind;
 use super::node::Node;
@@ -19,8 +19,6 @@ const COLLATERAL_BYTES: usize = 256 * 1024;
 #[repr(C)]
 pub struct Space {
     limit: AtomicUsize,
-    /// When the backend that set `limit` had read the configuration.
-    configured_at: AtomicI64,
     /// As requested; the area's own limit also covers rounding and its bookkeeping.
     used: AtomicUsize,
     /// All the bytes ever stored: the clock by which an entry's idleness is told.
@@ -74,13 +72,11 @@ struct Victim {
 }
 
 impl Store {
-    /// Applies a changed `max_memory`, unless another backend has read the configuration since.
+    /// Applies a changed `max_memory`, unless this backend has yet to read a later change.
     #[inline]
     pub fn follow_configuration(&self) {
         let (space, limit) = (&self.shared.space, config::max_memory_bytes());
-        if space.limit.load(Relaxed) == limit
-            || space.configured_at.fetch_max(guc::loaded_at(), Relaxed) > guc::loaded_at()
-        {
+        if space.limit.load(Relaxed) == limit || guc::is_reload_pending() {
             return;
         }
         self.area.set_limit(limit);

@@ -37,7 +37,7 @@ fn pg_stampede_launcher_main(_: u64) {
     process::connect(Oid::INVALID, Oid::INVALID);
     let mut schedule: HashMap<Oid, Visits> = HashMap::new();
     loop {
-        guc::reload_if_asked();
+        guc::reload_if_pending();
         xact::committed(|| {
             let databases = catalog::open_databases();
             let pause_us = if xact::in_recovery() { databases.len() as i64 * STANDBY_PAUSE_PER_DATABASE_US } else { 0 };

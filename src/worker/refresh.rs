@@ -35,7 +35,7 @@ fn run(job: Job<Request>) {
         xact::become_user(job.caller.effective, job.caller.security_flags);
         match job.errand {
             Errand::Refresh { moment, is_early } => {
-                let has_computed = engine::refresh_after(&job.request, moment) == Some(true);
+                let has_computed = engine::refresh_after(&job.request, moment) == Ok(true);
                 cache.database.count(Counter::EarlyRefreshes, u64::from(is_early && has_computed));
             }
             Errand::Warm { id, params } => {

@@ -1,0 +1,42 @@
+//! `cache_invalidate` and `cache_clear`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::nesting;
+use super::session::Session;
+use crate::fault::Fault;
+use crate::pg::{catalog, clock, process, xact};
+use crate::store::{Cache, Invalidation, Label};
+
+pub fn invalidate(selector: Label, is_soft: bool) {
+    nesting::refuse_inside_computation(b"cache_invalidate()");
+    let session = Session::current();
+    let mut selectors = vec![selector];
+    let mut done = 0;
+    // A write through a parent may have reached any of its children.
+    while let Some(&Label::Relation(parent)) = selectors.get(done) {
+        selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
+        done += 1;
+    }
+    // Draining here too means that a primary's cache never falls behind the pruning.
+    let cache = session.cache();
+    if !xact::in_recovery() {
+        return session.log.append(&selectors, is_soft);
+    }
+    let soft_at = is_soft.then(clock::now_us);
+    let invalidations: Vec<_> = selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect();
+    apply_here(cache, &invalidations);
+}
+
+/// Empties this database's cache on this server, at once.
+pub fn clear() {
+    nesting::refuse_inside_computation(b"cache_clear()");
+    apply_here(Session::current().cache(), &[Invalidation::EVERYTHING]);
+}
+
+fn apply_here(cache: Option<Cache>, invalidations: &[Invalidation]) {
+    // Other backends may have entries even though this one cannot reach them.
+    let Some(Cache { store, database }) = cache else { Fault::Unreachable.raise() };
+    database.last_invalidation_at.store(clock::now_us(), Relaxed);
+    store.invalidate(Some(process::database()), invalidations);
+}
