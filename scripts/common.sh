@@ -138,10 +138,14 @@ create_conda_server() {
 }
 
 # Sets up the private server of a major, and points PG_CONFIG and pgrx at it.
+# STAMPEDE_SERVER names one that scripts/test-cassert has built, to use instead.
 use_server() {
     local major=$1 server=$cache/pg$1/server debian
     debian=$(debian_major)
-    if [[ $major == "$debian" ]]; then
+    if [[ -n ${STAMPEDE_SERVER:-} ]]; then
+        server=$STAMPEDE_SERVER
+        export PG_CONFIG=$server/bin/pg_config
+    elif [[ $major == "$debian" ]]; then
         copy_debian_server "$major" "$server"
         export PG_CONFIG=$server/usr/lib/postgresql/$major/bin/pg_config
     else
@@ -156,7 +160,7 @@ use_server() {
     fi
 
     # pgrx regenerates its bindings whenever this file is touched: hence one for each major, left alone.
-    export PGRX_HOME=$cache/pg$major/pgrx
+    export PGRX_HOME=${server%/*}/pgrx
     unset PGRX_PG_CONFIG_PATH
     local config=$'[configs]\n'"pg$major = \"$PG_CONFIG\""
     if [[ ! -f $PGRX_HOME/config.toml || $(<"$PGRX_HOME/config.toml") != "$config" ]]; then
