@@ -11,7 +11,7 @@ const TESTS_DIRECTORY: &str = env!("CARGO_MANIFEST_DIR");
 
 const DRIVERS_PAGE: &str = "docs/drivers.md";
 
-const CREATE_SALES: &str = "
+pub const CREATE_SALES: &str = "
     CREATE TABLE sales (region text, amount numeric, sold_on date);
     INSERT INTO sales VALUES
         ('eu', 100.25, '2025-01-01'), ('eu', 23.5, '2025-06-30'), ('eu', 7, '2024-12-31'), ('us', 40, '2025-03-01')";
@@ -26,7 +26,7 @@ fn pages_with_programs() -> Vec<String> {
     names.filter(|name| name.ends_with(".md")).chain([DRIVERS_PAGE.into()]).collect()
 }
 
-fn fenced_blocks(page: &str, language: &str) -> Vec<String> {
+pub fn fenced_blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(Path::new(TESTS_DIRECTORY).join("..").join(page));
     let text = text.unwrap_or_else(|error| panic!("could not read {page}: {error}"));
     let opening = format!("```{language}\n");
@@ -34,7 +34,7 @@ fn fenced_blocks(page: &str, language: &str) -> Vec<String> {
     text.split(&opening).skip(1).map(up_to_closing).collect()
 }
 
-fn interpreter(cluster: &Cluster, language: &str, source: &str) -> Command {
+pub fn interpreter(cluster: &Cluster, language: &str, source: &str) -> Command {
     let mut command;
     match language {
         "sql" => {
