@@ -22,6 +22,7 @@ pub mod random;
 pub mod scanner;
 pub mod table;
 pub mod tuple;
+pub mod utility;
 pub mod watch;
 pub mod xact;
 

@@ -73,7 +73,7 @@ struct Shared {
     flights: Padded<LwLock<Pointer>>,
     /// Each is given when a flight ends whose hash selects it.
     landings: [Signal; SIGNALS],
-    /// Given when any flight ends, for those that wait under `max_computations`.
+    /// Given when any flight ends, to one of those that wait under `max_computations`.
     vacancy: Signal,
     jobs: LwLock<jobs::Jobs>,
     /// The first database.

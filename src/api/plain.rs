@@ -14,7 +14,7 @@ use std::ffi::{CStr, c_char, c_int};
 use once_cell::sync::OnceCell;
 
 use crate::config;
-use crate::pg::{clock, error, sys};
+use crate::pg::{clock, error, sys, utility};
 use crate::policy::hint;
 
 type Planner =
@@ -53,6 +53,7 @@ pub fn install_hooks() {
         sys::ExecutorStart_hook = Some(on_start);
         sys::ExecutorEnd_hook = Some(on_end);
     }
+    utility::listen(route::note_utility);
     plan::register();
 }
 

@@ -14,6 +14,9 @@ use crate::policy::refresh::{self, WORKER_COST_US};
 use crate::query;
 use crate::store::{Counter, Form};
 
+/// Up to this many failures in a row, a call with no old result to fall back on tries again at once.
+const LASTING_FAILURES: u32 = 4;
+
 /// The result in `form`, from the store, from another's computation or from this call's own.
 #[inline]
 pub fn read(request: &Request, form: Form) -> Answer {
@@ -52,10 +55,15 @@ pub fn read(request: &Request, form: Form) -> Answer {
             (Some(found), Some(Freshness::Stale | Freshness::Fallback), Some((_, reason))) => {
                 return serve::stored(&call, &target, found, form, Status::StaleIfError, Some(reason));
             }
-            (Some(found), Some(Freshness::Fallback), None) if is_backing_off(&call, &target, &found) => {
+            (Some(found), Some(Freshness::Fallback), None) if outage(&call, &target, &found, 1).is_some() => {
                 return serve::stored(&call, &target, found, form, Status::StaleIfError, Some(Reason::Failed));
             }
             (_, _, Some((error, _))) => fail(error),
+            (Some(found), Some(Freshness::Expired), None)
+                if let Some(error) = lasting_outage(&call, &target, &found) =>
+            {
+                fail(error)
+            }
             (found, ..) => found,
         };
         if form != Form::Rows {
@@ -123,9 +131,19 @@ fn coverable(Failed { error, may_be_denial }: Failed) -> Error {
     if may_be_denial || error.is_cancellation() { fail(error) } else { error }
 }
 
-fn is_backing_off(call: &Call, target: &Target, found: &Found) -> bool {
-    target.cache.store.is_backing_off(&target.name, found.entry.facts(), call.began_at)
-        && coalesce::last_failure(call, target).is_some_and(|(_, failed)| !failed.may_be_denial)
+/// The last failure, while refreshes are backing off after at least `failures` in a row.
+fn outage(call: &Call, target: &Target, found: &Found, failures: u32) -> Option<(Found, Failed)> {
+    let is_backing_off =
+        target.cache.store.failures_backed_off(&target.name, found.entry.facts(), call.began_at) >= failures;
+    is_backing_off.then(|| coalesce::last_failure(call, target)).flatten().filter(|(_, failed)| !failed.may_be_denial)
+}
+
+/// A call that has prepared for outages keeps to the back-off past its stale window too, and gets
+/// the last error if that is no older than its `ttl`.
+fn lasting_outage(call: &Call, target: &Target, found: &Found) -> Option<Error> {
+    let (setback, failed) =
+        (call.options.stale_if_error_us > 0).then(|| outage(call, target, found, LASTING_FAILURES))??;
+    (setback.freshness(call) == Freshness::Fresh && failure::is_shareable(&failed.error)).then_some(failed.error)
 }
 
 #[inline]

@@ -22,6 +22,11 @@ impl Signal {
         unsafe { sys::ConditionVariableBroadcast(self.0.get()) }
     }
 
+    pub fn wake_one(&self) {
+        // SAFETY: an initialized variable.
+        unsafe { sys::ConditionVariableSignal(self.0.get()) }
+    }
+
     /// Sleeps until `poll` gives a value or the clock reaches `until_us`.
     pub fn wait_for<T>(&self, event: &CStr, until_us: i64, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
         let event = compat::wait_event(event);

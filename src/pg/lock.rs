@@ -78,8 +78,17 @@ pub fn hold_as_reader(relation: Oid) {
 
 /// The processes whose locks, held or awaited, keep `pid` waiting.
 pub fn blockers_of(pid: i32) -> Vec<i32> {
-    // SAFETY: the function takes an integer and returns an array of them.
+    // SAFETY: a PGPROC is never freed, and the function takes an integer and returns an array of them.
     unsafe {
+        // Asking locks the whole lock table. A backend or its parallel workers rarely wait.
+        let backend = sys::BackendPidGetProc(pid);
+        let is_set = |field: *const *mut ()| !field.read_volatile().is_null();
+        if backend.is_null()
+            || !(is_set((&raw const (*backend).waitLock).cast())
+                || is_set((&raw const (*backend).lockGroupLeader).cast()))
+        {
+            return Vec::new();
+        }
         let pids = datum::call(sys::F_PG_BLOCKING_PIDS, pid.into());
         datum::elements(pids).into_iter().flatten().map(|pid| pid.value() as i32).collect()
     }

@@ -7,6 +7,8 @@ pub const SAMPLE_SIZE: usize = 48;
 
 /// Without a limit, an entry that was once read by everyone would never leave.
 const READS_THAT_COUNT: u64 = 4096;
+/// Shorter times say more about the scheduler than about the query.
+const LEAST_DELTA_US: i64 = 1000;
 /// Keeps an entry that has only just been read from outranking every other.
 const LEAST_IDLENESS: f64 = 0.05;
 
@@ -15,5 +17,5 @@ const LEAST_IDLENESS: f64 = 0.05;
 pub fn rank(delta_us: i64, bytes: usize, reads: u64, idleness: f64) -> f64 {
     let root = (idleness + LEAST_IDLENESS).sqrt();
     let likelihood = (reads.min(READS_THAT_COUNT) as f64).sqrt() / (root * root.sqrt());
-    likelihood * delta_us.max(1) as f64 / bytes as f64
+    likelihood * delta_us.max(LEAST_DELTA_US) as f64 / bytes as f64
 }

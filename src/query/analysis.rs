@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 
-use super::collector::{Collector, Moment};
+use super::collector::{Collector, Effects};
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
@@ -31,7 +31,7 @@ pub struct Analysis {
     pub footprint: Footprint,
     context: u128,
     given_types: Vec<Oid>,
-    is_settled: bool,
+    pub(super) is_plain: bool,
     seal: Seal,
     /// Of the columns and traits, which reading a stored result relies on.
     shape: u64,
@@ -51,14 +51,14 @@ pub fn analyze(text: &[u8], params: &Params, may_wait: bool) -> Result<Rc<Analys
     let context = context::current();
     let slot = params
         .types()
-        .fold(FixedState::with_seed(context.local as u64 ^ u64::from(params.is_settled)).hash_one(text), |hash, id| {
+        .fold(FixedState::with_seed(context.local as u64 ^ u64::from(params.is_plain)).hash_one(text), |hash, id| {
             hash.rotate_left(7) ^ u64::from(id.to_u32())
         });
     let is_usable = |known: &&Rc<Analysis>| {
         known.context == context.local
             && known.text.to_bytes() == text
             && params.types().eq(known.given_types.iter().copied())
-            && known.is_settled == params.is_settled
+            && known.is_plain == params.is_plain
             && known.seal.watch.is_quiet()
     };
     if let Some(known) = MEMO.borrow().analyses.get(&slot).filter(is_usable) {
@@ -91,7 +91,7 @@ fn remember(slot: u64, analysis: &Rc<Analysis>) {
 impl Analysis {
     #[cold]
     fn new(text: &CStr, params: &Params, context: context::Context) -> Self {
-        let mut collector = Collector::new(Moment::BeforeRunning);
+        let mut collector = Collector::new(Effects::Refused);
         collector.depend(Dependency::Database);
         collector.depend(Dependency::Role(xact::user().0));
         let statement = Statement::parse(text);
@@ -124,7 +124,7 @@ impl Analysis {
         let (footprint, seal) = collector.finish();
 
         let mut digest = blake3::Hasher::new_keyed(&context.shared);
-        digest.update(text.to_bytes_with_nul());
+        digest.update(text.to_bytes_with_nul()).update(&[params.is_plain.into()]);
         param_types.iter().for_each(|id| _ = digest.update(&id.to_u32().to_ne_bytes()));
         Self {
             text: text.into(),
@@ -133,7 +133,7 @@ impl Analysis {
             columns: columns.into(),
             context: context.local,
             given_types: params.types().collect(),
-            is_settled: params.is_settled,
+            is_plain: params.is_plain,
             param_types,
             footprint,
             seal,

@@ -15,16 +15,15 @@ use super::seal::Seal;
 use crate::fault::Fault;
 use crate::pg::{Oid, datum};
 
-/// When a collector sees its queries.
+/// What becomes of the side effects that a rollback takes back.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Moment {
-    BeforeRunning,
-    /// Inside an opaque function, where what the rollback undoes is allowed.
-    WhileRunning,
+pub enum Effects {
+    Refused,
+    Undone,
 }
 
 pub struct Collector {
-    moment: Moment,
+    effects: Effects,
     footprint: Footprint,
     seal: Seal,
     settings: BTreeSet<CString>,
@@ -37,9 +36,9 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(moment: Moment) -> Self {
+    pub fn new(effects: Effects) -> Self {
         let mut this = Self {
-            moment,
+            effects,
             footprint: Footprint::default(),
             seal: Seal::new(),
             settings: BTreeSet::new(),
@@ -104,7 +103,7 @@ impl Collector {
     }
 
     pub(super) fn refuse_unless_undone(&mut self, does: &'static str, how: &[u8]) {
-        if self.moment == Moment::BeforeRunning {
+        if self.effects == Effects::Refused {
             self.refuse(does, how);
         }
     }

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::ptr;
 
 use super::analysis::Analysis;
+use super::collector::Effects;
 use super::footprint::Traits;
 use super::observe::{self, Observation};
 use super::params::Params;
@@ -44,7 +45,9 @@ fn execute(analysis: &Analysis, params: &Params, builder: &mut Builder) {
         sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
         run_into(builder, plan, text, params);
     };
-    if is_opaque { observe::watch(plan_and_run) } else { plan_and_run() }
+    // A plain statement that is refused runs by itself, and so loses no effect.
+    let effects = if analysis.is_plain { Effects::Refused } else { Effects::Undone };
+    if is_opaque { observe::watch(effects, plan_and_run) } else { plan_and_run() }
 }
 
 /// Runs a plan as it is, with no subtransaction and no limit on what it does.

@@ -7,14 +7,14 @@ use foldhash::fast::FixedState;
 use once_cell::sync::OnceCell;
 use serde::{Deserialize, Serialize};
 
-use super::collector::{Collector, Moment};
+use super::collector::{Collector, Effects};
 use super::dependency;
 use super::footprint::{Footprint, Traits};
 use super::seal::Seal;
 use crate::fault::Fault;
 use crate::pg::node::{self, Node};
 use crate::pg::watch::Watch;
-use crate::pg::{Local, error, ffi, guc, sys};
+use crate::pg::{Local, error, ffi, guc, sys, utility};
 
 const VERIFIED_BYTES: usize = 512 << 10;
 
@@ -29,41 +29,20 @@ pub struct Observation {
 
 /// The collector of the innermost computation, if it is being watched.
 static WATCHING: Local<Option<Box<Collector>>> = Local::new(None);
-static PREVIOUS_HOOKS: OnceCell<(sys::post_parse_analyze_hook_type, sys::ProcessUtility_hook_type)> = OnceCell::new();
+static PREVIOUS_HOOK: OnceCell<sys::post_parse_analyze_hook_type> = OnceCell::new();
 
+/// Call it as the library is loaded.
 pub fn install_hooks() {
-    // SAFETY: called once, as the library is loaded.
-    unsafe {
-        PREVIOUS_HOOKS.get_or_init(|| (sys::post_parse_analyze_hook, sys::ProcessUtility_hook));
-        sys::post_parse_analyze_hook = Some(on_parse);
-        sys::ProcessUtility_hook = Some(on_utility);
-    }
+    // SAFETY: a backend has one thread, and the hook is installed once.
+    PREVIOUS_HOOK.get_or_init(|| unsafe { std::ptr::replace(&raw mut sys::post_parse_analyze_hook, Some(on_parse)) });
+    // A function's utility statements are not parsed again when its plans are reset.
+    utility::listen(|statement, _| {
+        let mut query = sys::Query { type_: sys::NodeTag::T_Query, ..Default::default() };
+        (query.commandType, query.utilityStmt) = (sys::CmdType::CMD_UTILITY, statement.as_ptr());
+        // SAFETY: the query that analyzing this statement gave.
+        unsafe { see(&mut query) }
+    });
 }
-
-macro_rules! utility_hook {
-    ($($argument:ident: $kind:ty),*) => {
-        /// A function's utility statements are not parsed again when its plans are reset.
-        unsafe extern "C-unwind" fn on_utility(statement: *mut sys::PlannedStmt, $($argument: $kind),*) {
-            unsafe extern "C-unwind" {
-                fn standard_ProcessUtility(statement: *mut sys::PlannedStmt, $($argument: $kind),*);
-            }
-            // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop when an error jumps over it.
-            unsafe {
-                if WATCHING.borrow().is_some() {
-                    let mut query = sys::Query { type_: sys::NodeTag::T_Query, ..Default::default() };
-                    (query.commandType, query.utilityStmt) = (sys::CmdType::CMD_UTILITY, (*statement).utilityStmt);
-                    error::boundary(|| see(&mut query));
-                }
-                PREVIOUS_HOOKS.get().and_then(|hooks| hooks.1).unwrap_or(standard_ProcessUtility)(statement, $($argument),*);
-            }
-        }
-    };
-}
-
-utility_hook!(
-    text: *const std::ffi::c_char, is_read_only: bool, context: sys::ProcessUtilityContext::Type, params: sys::ParamListInfo,
-    environment: *mut sys::QueryEnvironment, destination: *mut sys::DestReceiver, completion: *mut sys::QueryCompletion
-);
 
 unsafe extern "C-unwind" fn on_parse(
     state: *mut sys::ParseState,
@@ -72,7 +51,7 @@ unsafe extern "C-unwind" fn on_parse(
 ) {
     // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop when an error jumps over it.
     unsafe {
-        if let Some((Some(previous), _)) = PREVIOUS_HOOKS.get() {
+        if let Some(Some(previous)) = PREVIOUS_HOOK.get() {
             previous(state, query, jumble);
         }
         if WATCHING.borrow().is_some() {
@@ -130,12 +109,12 @@ pub(super) fn watched<T>(body: impl FnOnce() -> T) -> (T, Option<(Observation, O
 }
 
 /// Watches `body`, inside the computation's subtransaction.
-pub(super) fn watch(body: impl FnOnce()) {
+pub(super) fn watch(effects: Effects, body: impl FnOnce()) {
     // A plan that a function has kept would run unseen, and so would a parallel worker.
     // SAFETY: only marks plans as out of date, as any invalidation message may.
     unsafe { sys::ResetPlanCache() };
     guc::set_local(c"max_parallel_workers", c"0");
-    let collector = Box::new(Collector::new(Moment::WhileRunning));
+    let collector = Box::new(Collector::new(effects));
     *WATCHING.borrow() = Some(collector);
     // A function that goes on after one of these has learned something that no dependency records.
     let is_failed_lookup = |code: &[u8; 5]| matches!(code, b"42P01" | b"42883" | b"42703" | b"3F000" | b"42501");
@@ -164,7 +143,7 @@ static VERIFIED: Local<Verified> =
 impl Observation {
     /// Of everything in `footprints`, as the catalogs stand now.
     pub fn of<'a>(footprints: impl Iterator<Item = &'a Footprint>) -> Self {
-        let mut collector = Collector::new(Moment::WhileRunning);
+        let mut collector = Collector::new(Effects::Undone);
         footprints.for_each(|footprint| collector.absorb(footprint));
         Self::from(collector)
     }

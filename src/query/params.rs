@@ -19,14 +19,14 @@ pub struct Param {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Params {
     pub values: SmallVec<[Param; 2]>,
-    /// A prepared statement has settled their types already.
-    pub is_settled: bool,
+    /// They belong to a plain statement, which has settled their types already.
+    pub is_plain: bool,
 }
 
 impl FromIterator<Param> for Params {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Param>>(values: I) -> Self {
-        Self { values: values.into_iter().collect(), is_settled: false }
+        Self { values: values.into_iter().collect(), is_plain: false }
     }
 }
 
@@ -158,7 +158,7 @@ impl Params {
                 (param.ptype != Oid::INVALID)
                     .then(|| Param::exactly(param.ptype, (!param.isnull).then_some(param.value)))
             };
-            Some(Self { values: bound.iter().map(read).collect::<Option<_>>()?, is_settled: true })
+            Some(Self { values: bound.iter().map(read).collect::<Option<_>>()?, is_plain: true })
         }
     }
 
@@ -195,7 +195,7 @@ impl Params {
             }
         }
         let may_widen = |index: usize, id| {
-            !self.is_settled && uses.get(index) == Some(&1) && matches!(id, sys::INT4OID | sys::INT8OID)
+            !self.is_plain && uses.get(index) == Some(&1) && matches!(id, sys::INT4OID | sys::INT8OID)
         };
         let open: Vec<Oid> = types
             .iter()

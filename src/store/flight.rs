@@ -228,7 +228,7 @@ impl Store {
         // SAFETY: it has left the list, and no place refers to it.
         unsafe { self.free(pointer, size) };
         self.landing(hash).broadcast();
-        self.shared.vacancy.broadcast();
+        self.shared.vacancy.wake_one();
     }
 
     pub(super) fn flight_bytes(&self) -> usize {

@@ -135,10 +135,11 @@ impl Store {
         }
     }
 
-    /// Whether the last refresh of a result failed, and it is too early for the next.
-    pub fn is_backing_off(&self, name: &Name, facts: &Facts, now: i64) -> bool {
-        let is_waiting = |node: Node| node.head.failures.load(Relaxed) > 0 && node.head.retry_at.load(Relaxed) > now;
-        self.with_same(name, facts, is_waiting).unwrap_or(false)
+    /// How many refreshes of a result have failed in a row, while it is too early for the next.
+    pub fn failures_backed_off(&self, name: &Name, facts: &Facts, now: i64) -> u32 {
+        let failures =
+            |node: Node| if node.head.retry_at.load(Relaxed) > now { node.head.failures.load(Relaxed) } else { 0 };
+        self.with_same(name, facts, failures).unwrap_or(0)
     }
 }
 

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::ffi::CStr;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use super::plan;
 use super::statement::{self, Place, Statement};
 use crate::config;
 use crate::engine::{self, Admission, Request, Session};
 use crate::fault::Fault;
+use crate::pg::node::Node;
 use crate::pg::{clock, memory, process, sys};
 use crate::policy::hint::{Hint, Malformed};
 use crate::policy::options::Choices;
@@ -21,6 +22,16 @@ static PLANNING_US: AtomicI64 = AtomicI64::new(0);
 /// The statement that is being timed for `auto_ttl`, and its text's hash.
 static TIMED: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(std::ptr::null_mut());
 static TIMED_HASH: AtomicU64 = AtomicU64::new(0);
+
+/// The last utility statement was the client's own `EXECUTE`, or an `EXPLAIN` of one.
+static IS_EXECUTING: AtomicBool = AtomicBool::new(false);
+
+pub fn note_utility(statement: Node, is_top_level: bool) {
+    let explained =
+        statement.get::<sys::ExplainStmt>().and_then(|explain| statement.field(explain.query)?.get::<sys::Query>());
+    let statement = explained.and_then(|query| statement.field(query.utilityStmt)).unwrap_or(statement);
+    IS_EXECUTING.store(is_top_level && statement.tag() == sys::NodeTag::T_ExecuteStmt, Relaxed);
+}
 
 /// Only what a client sent counts. A function's statements must keep their caller's snapshot.
 fn from_client(source: &CStr, place: Place) -> Option<Rc<Statement>> {
@@ -104,6 +115,7 @@ pub unsafe fn choose_plan(query: &mut sys::QueryDesc, flags: i32) -> Option<Timi
             (query.sourceText.as_ref().map(|text| CStr::from_ptr(text)), plan::place(query.plannedstmt));
         let only_forward = flags & (sys::EXEC_FLAG_BACKWARD | sys::EXEC_FLAG_REWIND | sys::EXEC_FLAG_MARK) as i32 == 0;
         let statement = source.filter(|_| only_forward).and_then(|source| from_client(source, place));
+        let statement = statement.filter(|statement| !statement.is_prepared || IS_EXECUTING.load(Relaxed));
         let route = statement.as_ref().map(|statement| route(statement, query.params));
         match (route == Some(Route::Cache), is_stand_in) {
             (true, false) => query.plannedstmt = plan::for_plan(query.plannedstmt),

@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_int};
 use std::ptr;
 
 use super::{plan, route, statement};
-use crate::engine::{self, Answer, LastCall, Request};
+use crate::engine::{self, Admission, Answer, LastCall, Request};
 use crate::pg::tuple::{Descriptor, Slot};
-use crate::pg::{datum, error, memory, sys};
+use crate::pg::{datum, error, memory, sys, xact};
 use crate::query::{self, Rows, Stream};
 use crate::store::Form;
 
@@ -90,16 +90,23 @@ impl State {
             let (source, params) = (CStr::from_ptr(executor.es_sourceText), executor.es_param_list_info);
             let descriptor = Descriptor::borrowed(self.node.ss.ps.ps_ResultTupleDesc);
             let statement = statement::at(source, plan::place(executor.es_plannedstmt));
-            let read = |request: &Request<'_>| error::catch(|| engine::read(request, Form::Rows));
-            let rows = match statement.and_then(|statement| route::with_request(&statement, params, read)) {
-                Some(Ok(Answer::Rows(rows))) if rows.fit(descriptor) => Some(rows),
-                // A function turned out to write. That was rolled back, and is allowed without the cache.
-                Some(Err(error)) if !error.is(pgrx::PgSqlErrorCode::ERRCODE_READ_ONLY_SQL_TRANSACTION) => error.raise(),
-                _ => None,
+            let read = |request: &Request<'_>| {
+                // What the transaction has written since the statement started is not for it to see.
+                let is_admitted = !xact::has_id() || matches!(engine::admit(request, false), Admission::Granted);
+                is_admitted.then(|| error::catch(|| engine::read(request, Form::Rows)))
             };
-            self.outcome = rows.as_ref().and(engine::last_call());
+            let rows = match statement.and_then(|statement| route::with_request(&statement, params, read)?) {
+                Some(Ok(Answer::Rows(rows))) => Some(rows).filter(|rows| rows.fit(descriptor)),
+                Some(Err(error)) if !error.is(pgrx::PgSqlErrorCode::ERRCODE_READ_ONLY_SQL_TRANSACTION) => error.raise(),
+                // A function turned out to write. That was rolled back, and is allowed without the cache.
+                Some(_) => {
+                    engine::note_side_effect();
+                    None
+                }
+                None => None,
+            };
+            self.outcome = engine::last_call();
             let rows: Rows = rows.unwrap_or_else(|| {
-                engine::note_side_effect();
                 let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
                 // With no place in the text, it is not taken for the client's statement again.
                 query::run_plan(memory::boxed(sys::PlannedStmt { stmt_location: -1, ..*plan }), source, params)
