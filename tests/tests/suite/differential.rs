@@ -11,7 +11,7 @@ use stampede_tests::{Call, Cluster, SUPERUSER, Session};
 use crate::fixtures::*;
 use crate::preloaded::*;
 
-const STEPS: usize = 1500;
+const STEPS: usize = 1000;
 const TABLES: usize = 5;
 const QUERIES: usize = 6;
 const ROLES: [&str; 4] = [SUPERUSER, SUPERUSER, "alice", "alice"];

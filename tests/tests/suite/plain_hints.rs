@@ -122,12 +122,16 @@ fn keys_and_tags_let_invalidation_reach_the_entry() {
 }
 
 #[test]
-fn a_hint_shares_its_entry_with_the_functions() {
+fn a_hint_is_not_served_a_functions_entry_for_which_an_effect_was_undone() {
     let (_cluster, mut db) = start_preloaded();
-    db.fill(&sum());
-    assert_eq!(db.expect_plain(&with_hint(PLAIN_SUM, "ttl=1h key=sum"), Status::Hit), "30");
-    let value = db.fill_plain(&with_hint(UNIQUE, "ttl=1h key=unique"));
-    assert!(db.expect(&Call::new("unique", UNIQUE), Status::Hit).contains(&value));
+    db.run(
+        "CREATE FUNCTION mark() RETURNS text LANGUAGE plpgsql
+             AS $$ BEGIN RETURN set_config('app.mark', 'set', false); END $$;
+         SET app.mark = 'unset'",
+    );
+    db.fill(&Call::new("mark", "SELECT mark()"));
+    db.expect_plain(&with_hint("SELECT mark()", "ttl=1h key=mark"), Status::Bypass);
+    assert_eq!(db.value("SHOW app.mark"), "set");
 }
 
 #[test]
@@ -171,14 +175,13 @@ fn the_lifetime_options_apply() {
 #[test]
 fn beta_and_scope_apply() {
     let (_cluster, mut db, _probe) = start_probed_with(Cluster::builder().preload());
-    let entry = Refreshable::new("early", "1 AS one");
-    let early = |beta| with_hint(&entry.patient.query, &format!("ttl=3 key=early beta={beta}"));
-    let old = entry.fill(&mut db);
-    entry.wait_until_due(&mut db);
-    db.expect_plain(&early(0), Status::Hit);
-    assert_eq!(db.integer("SELECT computations + (SELECT count(*) FROM cache_activity) FROM cache_stats"), 1);
-    db.serve(&early(1_000_000));
-    entry.wait_for_replacement(&mut db, &old);
+    let patient = hinted(UNIQUE);
+    let old = db.fill_plain(&patient);
+    wait_until("the entry has lived half its life", || db.serve(&patient).age.as_secs_f64() > 2.05);
+    assert_eq!(db.expect_plain(&with_hint(UNIQUE, "ttl=4 beta=0"), Status::Hit), old);
+    db.serve(&with_hint(UNIQUE, "ttl=4 beta=1e12"));
+    db.wait_until("SELECT early_refreshes = 1 FROM cache_stats");
+    assert_ne!(db.expect_plain(&patient, Status::Hit), old);
 
     db.run("SET app.request = 1");
     db.fill_plain(&with_hint(PROBED, "ttl=1h scope=tenant-1"));
