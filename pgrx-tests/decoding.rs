@@ -63,10 +63,9 @@ mod tests {
     /// The framing is ours. What is inside a tuple is PostgreSQL's, and is trusted as a heap page is.
     #[pg_test]
     fn damaged_rows_are_refused_or_stay_within_their_bytes() {
-        let params = Params::default();
-        let analysis =
-            query::analyze(b"SELECT n, repeat('x', n) FROM generate_series(0, 20) n", &params, true).unwrap();
-        let rows = query::run(&analysis, &params, 1 << 20).rows.unwrap();
+        let (text, params) = (b"SELECT n, repeat('x', n) FROM generate_series(0, 20) n", Params::default());
+        let analysis = query::analyze(text, &params, true, |_| false).unwrap().analysis;
+        let rows = query::run(text, &analysis, &params, 1 << 20).rows.unwrap();
         let (packed, count) = rows.packed().unwrap();
         let count_rows = |bytes: &[u8]| {
             xact::rolled_back(|| {

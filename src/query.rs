@@ -1,5 +1,6 @@
 //! Queries: what one depends on, running it read-only, and its rows in each form.
 
+mod analyses;
 mod analysis;
 mod builtins;
 mod collector;
@@ -19,7 +20,8 @@ mod statement;
 mod vary;
 mod walk;
 
-pub use analysis::{Analysis, analyze};
+pub use analyses::{Analyzed, analyze};
+pub use analysis::Analysis;
 pub use context::SETTINGS as CONTEXT_SETTINGS;
 pub use execute::{Run, run, run_plan};
 pub use footprint::{Footprint, Traits};

@@ -10,7 +10,7 @@ use crate::config;
 use crate::fault::Fault;
 use crate::pg::{Error, catalog, datum, lock, sys, xact};
 use crate::policy::options::Options;
-use crate::query::{self, Analysis, Footprint, Params, Traits};
+use crate::query::{self, Analysis, Analyzed, Footprint, Params, Traits};
 use crate::store::{Cache, Label, Name, Store, Writes};
 
 /// A longer name is replaced by its cryptographic hash.
@@ -32,6 +32,7 @@ pub struct Call<'a> {
     /// As the types that the query takes.
     pub params: Params,
     pub cache: Option<Cache>,
+    digest: [u8; 16],
     is_enabled_by_rule: bool,
 }
 
@@ -52,6 +53,20 @@ impl Target {
 pub fn setback_name(store: &Store, result_name: &[u8]) -> Name {
     let mut name = Name { hash: 0, bytes: result_name.into() };
     name.bytes[0] = SETBACK;
+    seal(store, &mut name);
+    name
+}
+
+#[inline]
+fn name(store: &Store, request: &Request, digest: &[u8], analysis: &Analysis, params: &Params) -> Name {
+    let Footprint { settings, traits, .. } = &analysis.footprint;
+    let mut name = Name::default();
+    name.bytes.push(RESULT);
+    name.bytes.extend_from_slice(digest);
+    query::append_field(&mut name.bytes, Some(request.key));
+    query::append_field(&mut name.bytes, request.scope);
+    params.values.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
+    query::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
     seal(store, &mut name);
     name
 }
@@ -83,12 +98,21 @@ impl<'a> Call<'a> {
         if options.invalidate_on_write && Writes::get().is_none() {
             Fault::NotPreloaded("invalidate_on_write").raise();
         }
-        let analysis = query::analyze(request.query, &request.params, may_wait)?;
+        let cache = session.cache();
+        // An entry for this very text shows what its analysis came to.
+        let is_proven = |Analyzed { analysis, digest }: &Analyzed| {
+            let facts = cache
+                .and_then(|Cache { store, .. }| store.facts(&name(store, request, digest, analysis, &request.params)));
+            facts.is_some_and(|facts| {
+                (Some(facts.fingerprint), facts.resolution) == (analysis.fingerprint(), analysis.resolution())
+            })
+        };
+        let Analyzed { analysis, digest } = query::analyze(request.query, &request.params, may_wait, is_proven)?;
         if nesting::is_nested() {
             query::pass_outward(&analysis.footprint);
         }
         let params = request.params.convert(&analysis.param_types);
-        Ok(Self { request, began_at, options, analysis, params, cache: session.cache(), is_enabled_by_rule })
+        Ok(Self { request, began_at, options, analysis, params, cache, digest, is_enabled_by_rule })
     }
 
     /// Or why the call must not use the cache.
@@ -105,15 +129,7 @@ impl<'a> Call<'a> {
         }
         let fingerprint = self.analysis.fingerprint().ok_or(Reason::OwnSchemaChange)?;
         let cache = self.cache.ok_or(Reason::NoRoom)?;
-
-        let mut name = Name::default();
-        name.bytes.push(RESULT);
-        name.bytes.extend_from_slice(&self.analysis.digest);
-        query::append_field(&mut name.bytes, Some(self.request.key));
-        query::append_field(&mut name.bytes, self.request.scope);
-        self.params.values.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
-        query::append_settings(&mut name.bytes, &footprint.settings, footprint.traits, self.is_scoped());
-        seal(cache.store, &mut name);
+        let name = name(cache.store, self.request, &self.digest, &self.analysis, &self.params);
         Ok(Target { cache, name, fingerprint })
     }
 

@@ -56,7 +56,7 @@ pub fn lead(
     }
     let began_at = clock::next_us();
     step(c"started");
-    let compute = || query::run(&call.analysis, &call.params, config::max_entry_bytes());
+    let compute = || query::run(call.request.query, &call.analysis, &call.params, config::max_entry_bytes());
     let (Run { rows, observation }, inherited) = nesting::enter(Some(&target.name), call.options, began_at, compute);
     step(c"computed");
     let mut landing = Landing::new(call, target, flight, began_at, labels, observation, &inherited);
@@ -215,6 +215,7 @@ impl<'a> Landing<'a> {
         let facts = Facts {
             timing: self.timing,
             fingerprint: self.target.fingerprint,
+            resolution: call.analysis.resolution(),
             expires_at: self.timing.expires_at(&call.options),
             database: process::database(),
             role: xact::user().0,

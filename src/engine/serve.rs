@@ -57,7 +57,7 @@ pub fn uncached(call: &Call, form: Form, reason: Reason) -> Answer {
             .for_each(|relation| lock::hold_as_reader(*relation));
     };
     hold_locks(&call.analysis.footprint);
-    let compute = || query::run(&call.analysis, &call.params, guc::work_mem_bytes());
+    let compute = || query::run(call.request.query, &call.analysis, &call.params, guc::work_mem_bytes());
     let (run, inherited) = nesting::enter(None, call.options, call.began_at, compute);
     if let Some(observation) = &run.observation {
         hold_locks(&observation.footprint);

@@ -1,96 +1,35 @@
-//! All that can be known of a query without running it, kept until the catalogs change.
+//! All that can be known of a query without running it.
 
-use std::collections::HashMap;
-use std::ffi::{CStr, CString};
-use std::hash::BuildHasher;
+use std::ffi::CStr;
 use std::rc::Rc;
 
-use foldhash::fast::FixedState;
-
 use super::collector::{Collector, Effects};
+use super::context::Context;
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
 use super::seal::Seal;
 use super::statement::{self, Statement};
-use super::{context, observe};
 use crate::fault::Fault;
 use crate::pg::node::Node;
 use crate::pg::tuple::Column;
-use crate::pg::{Error, Local, Oid, datum, guc, sys, xact};
+use crate::pg::{Oid, sys, xact};
 
-/// A backend forgets its analyses when they reach this size.
-const MEMO_BYTES: usize = 4 << 20;
-
+/// Has nothing of the query's text, so texts that use the same things can share one.
 pub struct Analysis {
-    pub text: CString,
-    /// Of the context, the text and the parameters' types.
-    pub digest: [u8; 32],
     pub param_types: Vec<Oid>,
     pub columns: Rc<[Column]>,
     pub footprint: Footprint,
+    pub(super) is_plain: bool,
     context: u128,
     given_types: Vec<Oid>,
-    pub(super) is_plain: bool,
     seal: Seal,
-    /// Of the columns and traits, which reading a stored result relies on.
+    /// A hash of what is known here beyond the dependencies.
     shape: u64,
 }
 
-struct Memo {
-    analyses: HashMap<u64, Rc<Analysis>, FixedState>,
-    bytes: usize,
-}
-
-static MEMO: Local<Memo> = Local::new(Memo { analyses: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0 });
-
-/// Gives the errors that preparing the query would, and refuses one that has side effects.
-/// Unless it `may_wait`, a table that is locked is an error.
-#[inline]
-pub fn analyze(text: &[u8], params: &Params, may_wait: bool) -> Result<Rc<Analysis>, Error> {
-    let context = context::current();
-    let slot = params
-        .types()
-        .fold(FixedState::with_seed(context.local as u64 ^ u64::from(params.is_plain)).hash_one(text), |hash, id| {
-            hash.rotate_left(7) ^ u64::from(id.to_u32())
-        });
-    let is_usable = |known: &&Rc<Analysis>| {
-        known.context == context.local
-            && known.text.to_bytes() == text
-            && params.types().eq(known.given_types.iter().copied())
-            && known.is_plain == params.is_plain
-            && known.seal.watch.is_quiet()
-    };
-    if let Some(known) = MEMO.borrow().analyses.get(&slot).filter(is_usable) {
-        return Ok(known.clone());
-    }
-    let text = datum::c_string(text);
-    let analysis = observe::unwatched(|| {
-        xact::sandboxed(|| {
-            if !may_wait {
-                guc::set_local(c"lock_timeout", c"1ms");
-            }
-            Rc::new(Analysis::new(&text, params, context))
-        })
-    });
-    analysis.inspect(|analysis| remember(slot, analysis)).map_err(|error| error.within(&text))
-}
-
-fn remember(slot: u64, analysis: &Rc<Analysis>) {
-    let mut memo = MEMO.borrow();
-    if memo.bytes > MEMO_BYTES {
-        memo.analyses.clear();
-        memo.bytes = 0;
-    }
-    memo.bytes += analysis.size();
-    if let Some(old) = memo.analyses.insert(slot, analysis.clone()) {
-        memo.bytes -= old.size();
-    }
-}
-
 impl Analysis {
-    #[cold]
-    fn new(text: &CStr, params: &Params, context: context::Context) -> Self {
+    pub(super) fn new(text: &CStr, params: &Params, context: &Context) -> Self {
         let mut collector = Collector::new(Effects::Refused);
         collector.depend(Dependency::Database);
         collector.depend(Dependency::Role(xact::user().0));
@@ -122,14 +61,9 @@ impl Analysis {
         let columns = columns_of(query);
         columns.iter().for_each(|column| collector.use_type(column.type_id, false));
         let (footprint, seal) = collector.finish();
-
-        let mut digest = blake3::Hasher::new_keyed(&context.shared);
-        digest.update(text.to_bytes_with_nul()).update(&[params.is_plain.into()]);
-        param_types.iter().for_each(|id| _ = digest.update(&id.to_u32().to_ne_bytes()));
+        let Footprint { traits, relations, policy_relations, settings, .. } = &footprint;
         Self {
-            text: text.into(),
-            digest: digest.finalize().into(),
-            shape: dependency::hash((&columns, footprint.traits)),
+            shape: dependency::hash((&columns, traits, relations, policy_relations, settings, &param_types)),
             columns: columns.into(),
             context: context.local,
             given_types: params.types().collect(),
@@ -138,6 +72,23 @@ impl Analysis {
             footprint,
             seal,
         }
+    }
+
+    #[inline]
+    pub(super) fn holds_for(&self, context: &Context, params: &Params) -> bool {
+        (self.context, self.is_plain) == (context.local, params.is_plain)
+            && params.types().eq(self.given_types.iter().copied())
+            && self.seal.watch.is_quiet()
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (self.seal.objects, self.seal.resolution, self.shape)
+            == (other.seal.objects, other.seal.resolution, other.shape)
+    }
+
+    /// Differs from an earlier one if a name in the text may have come to mean another object.
+    pub fn resolution(&self) -> u32 {
+        self.seal.resolution as u32
     }
 
     /// Equal in two backends only if the query means the same to both. `None` while this
@@ -157,9 +108,9 @@ impl Analysis {
         (seal.objects.wrapping_add(self.shape), seal.resolution) == (earlier, self.seal.resolution)
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         let items = self.footprint.dependencies.len() + self.footprint.relations.len() + 4 * self.columns.len();
-        2 * size_of::<Self>() + self.text.count_bytes() + 24 * items
+        2 * size_of::<Self>() + 24 * items
     }
 }
 

@@ -11,7 +11,7 @@ use super::params::Params;
 use super::rows::{Builder, Rows};
 use super::statement::Statement;
 use crate::pg::tuple::{Descriptor, Slot};
-use crate::pg::{Error, compat, error, ffi, guc, sys, xact};
+use crate::pg::{Error, compat, datum, error, ffi, guc, sys, xact};
 
 pub struct Run {
     pub rows: Result<Rows, Error>,
@@ -20,23 +20,24 @@ pub struct Run {
 }
 
 /// Takes a new snapshot under READ COMMITTED. Rows beyond `memory_bytes` go to a tuplestore.
-pub fn run(analysis: &Analysis, params: &Params, memory_bytes: usize) -> Run {
+pub fn run(text: &[u8], analysis: &Analysis, params: &Params, memory_bytes: usize) -> Run {
+    let text = datum::c_string(text);
     let mut builder = Builder::new(memory_bytes);
-    let (outcome, observed) = observe::watched(|| xact::sandboxed(|| execute(analysis, params, &mut builder)));
+    let (outcome, observed) = observe::watched(|| xact::sandboxed(|| execute(&text, analysis, params, &mut builder)));
     let (observation, refusal) = observed.unzip();
     let rows = match (outcome, refusal.flatten()) {
-        (Err(error), _) => Err(error.within(&analysis.text)),
+        (Err(error), _) => Err(error.within(&text)),
         (Ok(()), Some(refusal)) => Err(refusal.into_error()),
         (Ok(()), None) => Ok(builder.finish().described_as(&analysis.columns)),
     };
     Run { rows, observation }
 }
 
-fn execute(analysis: &Analysis, params: &Params, builder: &mut Builder) {
+fn execute(text: &CStr, analysis: &Analysis, params: &Params, builder: &mut Builder) {
     // Parsed afresh: its locks have been released since, and a literal may say 'now'.
-    let query = Statement::parse(&analysis.text).rewrite(&mut analysis.param_types.clone());
+    let query = Statement::parse(text).rewrite(&mut analysis.param_types.clone());
     let is_opaque = analysis.footprint.traits.contains(Traits::OPAQUE);
-    let (text, params) = (analysis.text.as_c_str(), params.to_list());
+    let params = params.to_list();
     let options = if is_opaque { 0 } else { sys::CURSOR_OPT_PARALLEL_OK as i32 };
     // SAFETY: a rewritten query with its parameters; the rollback takes the snapshot away.
     let mut plan_and_run = || unsafe {

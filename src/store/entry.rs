@@ -46,6 +46,8 @@ pub struct Facts {
     pub fingerprint: u64,
     /// By the options of whoever stored it. Readers go by their own.
     pub expires_at: i64,
+    /// Of what could give the names in the query another meaning.
+    pub resolution: u32,
     pub database: Oid,
     pub role: Oid,
     pub rows: u32,

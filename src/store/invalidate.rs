@@ -59,7 +59,7 @@ impl Store {
                 Some(Some(at)) => {
                     facts.timing.expire_at(at);
                     node.head.facts.set(facts);
-                    self.advance_stripe(node.head.hash);
+                    self.advance_stripe(node.hash());
                 }
             }
         };

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::slice;
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU64};
 
 use super::Store;
 use super::blob::{self, Blob};
@@ -18,7 +18,6 @@ use crate::pg::dsa::Pointer;
 /// its shared lock.
 #[repr(C)]
 pub struct Head {
-    pub hash: u64,
     pub facts: Cell<Facts>,
     pub first_stored_at: Cell<i64>,
     pub hits: AtomicU64,
@@ -27,12 +26,14 @@ pub struct Head {
     pub useful_until: AtomicI64,
     /// No refresh starts before this.
     pub retry_at: AtomicI64,
-    /// Refreshes that have failed in a row.
-    pub failures: AtomicU32,
     pub bodies: [Cell<Blob>; 3],
-    name_len: u32,
+    /// The name's link has the other half.
+    high_hash: u32,
     labels_len: u32,
     extras_len: u32,
+    /// Refreshes that have failed in a row.
+    pub failures: AtomicU16,
+    name_len: u16,
     query_len: u16,
     link_count: u16,
 }
@@ -91,16 +92,16 @@ impl<'a> Node<'a> {
         let label_hashes = indexed_labels(draft).map(|label| store.label_hash(draft.facts.database, label));
         let hashes: Vec<u64> = [name.hash].into_iter().chain(label_hashes).collect();
         let head = Head {
-            hash: name.hash,
+            high_hash: (name.hash >> 32) as u32,
             facts: Cell::new(draft.facts),
             first_stored_at: Cell::new(draft.facts.timing.began_at),
             hits: AtomicU64::new(0),
             read_at: AtomicU64::new(0),
             useful_until: AtomicI64::new(draft.useful_until),
             retry_at: AtomicI64::new(0),
-            failures: AtomicU32::new(0),
+            failures: AtomicU16::new(0),
             bodies: draft.bodies.map(|body| Cell::new(Blob::write(store, &mut space, body))),
-            name_len: name.bytes.len() as u32,
+            name_len: name.bytes.len().try_into().expect("a long name is hashed"),
             labels_len: draft.labels.as_bytes().len() as u32,
             extras_len: draft.extras.len() as u32,
             query_len: draft.query.len().try_into().expect("the query is clipped"),
@@ -130,6 +131,10 @@ impl<'a> Node<'a> {
         unsafe { slice::from_raw_parts(self.start.add(1).cast(), self.head.link_count.into()) }
     }
 
+    pub fn hash(self) -> u64 {
+        u64::from(self.head.high_hash) << 32 | u64::from(self.links()[0].hash)
+    }
+
     #[inline]
     fn part(self, offset: u32, len: u32) -> &'a [u8] {
         // SAFETY: the layout that `build` made.
@@ -140,21 +145,24 @@ impl<'a> Node<'a> {
 
     #[inline]
     pub fn name(self) -> &'a [u8] {
-        self.part(0, self.head.name_len)
+        self.part(0, u32::from(self.head.name_len))
     }
 
     #[inline]
     pub fn labels(self) -> &'a Labels {
-        Labels::new(self.part(self.head.name_len, self.head.labels_len))
+        Labels::new(self.part(u32::from(self.head.name_len), self.head.labels_len))
     }
 
     #[inline]
     pub fn extras(self) -> &'a [u8] {
-        self.part(self.head.name_len + self.head.labels_len, self.head.extras_len)
+        self.part(u32::from(self.head.name_len) + self.head.labels_len, self.head.extras_len)
     }
 
     pub fn query(self) -> &'a [u8] {
-        self.part(self.head.name_len + self.head.labels_len + self.head.extras_len, self.head.query_len.into())
+        self.part(
+            u32::from(self.head.name_len) + self.head.labels_len + self.head.extras_len,
+            self.head.query_len.into(),
+        )
     }
 
     #[inline]

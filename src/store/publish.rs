@@ -120,7 +120,7 @@ impl Store {
         let take = |node: Node| {
             let retry_at = node.head.retry_at.load(Relaxed);
             retry_at <= now && {
-                let next = now + pause_us(node.head.failures.load(Relaxed) + 1);
+                let next = now + pause_us(node.failures() + 1);
                 node.head.retry_at.compare_exchange(retry_at, next, Relaxed, Relaxed).is_ok()
             }
         };
@@ -130,15 +130,15 @@ impl Store {
     /// Starts a back-off for the result under `name`, if there is one.
     pub fn back_off(&self, name: &Name, now: i64, pause_us: impl FnOnce(u32) -> i64) {
         if let Some(node) = self.shard(name.hash).shared().find(self, name) {
-            let failures = node.head.failures.fetch_add(1, Relaxed) + 1;
+            let failures = node.failures() + 1;
+            node.head.failures.store(failures.try_into().unwrap_or(u16::MAX), Relaxed);
             node.head.retry_at.store(now + pause_us(failures), Relaxed);
         }
     }
 
     /// How many refreshes of a result have failed in a row, while it is too early for the next.
     pub fn failures_backed_off(&self, name: &Name, facts: &Facts, now: i64) -> u32 {
-        let failures =
-            |node: Node| if node.head.retry_at.load(Relaxed) > now { node.head.failures.load(Relaxed) } else { 0 };
+        let failures = |node: Node| if node.head.retry_at.load(Relaxed) > now { node.failures() } else { 0 };
         self.with_same(name, facts, failures).unwrap_or(0)
     }
 }
@@ -148,6 +148,10 @@ impl Node<'_> {
         let own = self.facts();
         (own.timing.began_at, own.timing.delta_us, own.kind)
             == (facts.timing.began_at, facts.timing.delta_us, facts.kind)
+    }
+
+    fn failures(self) -> u32 {
+        self.head.failures.load(Relaxed).into()
     }
 
     fn result_bytes(self) -> usize {

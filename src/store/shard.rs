@@ -85,7 +85,7 @@ impl Shard {
         // SAFETY: the caller's promise.
         let node = unsafe { Node::at(store, pointer) };
         self.prepare(store, node);
-        store.advance_stripe(node.head.hash);
+        store.advance_stripe(node.hash());
         for (index, link) in node.links().iter().enumerate() {
             // SAFETY: each link of a node in the shard is in its table.
             unsafe { self.tables[table_of(index)].remove(store, link) };

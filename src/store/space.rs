@@ -173,7 +173,7 @@ impl Store {
             for node in shard.nodes(self, start).take(wanted.min(shard.len())) {
                 let rank = if node.head.useful_until.load(Relaxed) < now { 0.0 } else { self.rank(node) };
                 if lowest.as_ref().is_none_or(|victim| rank < victim.rank) {
-                    lowest = Some(Victim { pointer: node.pointer, hash: node.head.hash, rank });
+                    lowest = Some(Victim { pointer: node.pointer, hash: node.hash(), rank });
                 }
                 wanted -= 1;
             }

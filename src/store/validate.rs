@@ -17,7 +17,7 @@ impl Store {
             }
             let mut label_links = 0;
             for node in shard.nodes(self, 0) {
-                let name = Name { hash: node.head.hash, bytes: node.name().into() };
+                let name = Name { hash: node.hash(), bytes: node.name().into() };
                 assert!(std::ptr::eq(self.shard(name.hash), &lock.0), "a node is in the wrong shard");
                 assert_eq!(
                     shard.find(self, &name).map(|found| found.pointer),

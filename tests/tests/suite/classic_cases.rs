@@ -72,13 +72,19 @@ fn an_outage_is_covered_inside_the_window_and_is_an_error_after_it() {
     assert_eq!(error.sqlstate(), DIVISION_BY_ZERO);
     assert!(covered > 0 && before_fill.elapsed().as_secs_f64() > 3.0);
 
-    // Pauses of at least 0.1, 0.2, 0.4, 0.8 and 1.6 s leave room for five retries, and then came the error.
+    // Pauses of at least 0.1, 0.2, 0.4, 0.8 and 1.6 s leave room for five retries.
     let failures = probe.executions(&cluster) - 1;
     assert!(failures <= 6, "{failures} failures for {covered} reads");
     assert_eq!(db.parsed::<usize>("SELECT refresh_failures FROM cache_stats"), failures);
 
+    for _ in 0..50 {
+        db.call_fails(&call, DIVISION_BY_ZERO);
+    }
+    assert!(probe.executions(&cluster) - 1 <= failures + 8, "the back-off goes on past the window");
+
     db.run(MEND);
-    db.expect(&call, Status::Miss);
+    let recovered = wait_for("the next retry", || db.try_answer(&call.statement()).ok());
+    assert_eq!(recovered.status, Status::Miss);
 }
 
 #[test]

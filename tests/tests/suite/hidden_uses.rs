@@ -134,3 +134,34 @@ fn parameters_mean_what_they_would_in_a_prepared_statement() {
     let undecided = Call::new("format", "SELECT format('%s', $1) FROM t WHERE v > $2").with("params => ROW('x', '10')");
     assert_eq!(db.fill(&undecided), r#"[{"format": "x"}]"#);
 }
+
+/// A connection may take the analysis of one text for that of another which differs only in literals.
+#[test]
+fn texts_with_one_outline_keep_their_own_tables() {
+    let (cluster, mut db) = start();
+    db.run(
+        "CREATE SCHEMA earlier; CREATE TABLE t1 AS SELECT 1 AS v; CREATE TABLE t2 AS SELECT 'two' AS v;
+         ALTER ROLE postgres SET search_path = earlier, public",
+    );
+    let call = |table: &str, n: i32| Call::new("outline", &format!("SELECT v, {n} AS n FROM {table}"));
+    let calls = [call("t1", 1), call("t1", 2), call("t2", 1), call("t2", 2)];
+    let mut filler = cluster.connect();
+    calls.iter().for_each(|call| _ = filler.fill_correct(call));
+    let mut reader = cluster.connect();
+    calls.iter().for_each(|call| _ = reader.expect_correct(call, Status::Hit));
+
+    db.run("CREATE TABLE earlier.t1 AS SELECT 100 AS v");
+    let mut later = cluster.connect();
+    calls.iter().for_each(|call| _ = later.call_correct(call));
+}
+
+#[test]
+fn a_hit_on_a_text_like_one_seen_before_takes_no_table_lock() {
+    let (cluster, mut db) = start();
+    let calls = [1, 2].map(|id| Call::new("row", &format!("SELECT v FROM t WHERE id = {id}")));
+    calls.iter().for_each(|call| _ = db.fill_correct(call));
+    let mut reader = connect_after(&cluster, "postgres", "SET lock_timeout = '1s'");
+    reader.expect(&calls[0], Status::Hit);
+    db.run("BEGIN; LOCK t");
+    assert_eq!(reader.expect(&calls[1], Status::Hit), r#"[{"v": 20}]"#);
+}
