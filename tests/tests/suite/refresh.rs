@@ -182,30 +182,28 @@ fn a_worker_has_no_more_rights_than_the_foreground() {
     let (cluster, mut db) = start();
     db.run(
         "CREATE TABLE secret (v int);
-         CREATE FUNCTION attempt(statement text) RETURNS text LANGUAGE plpgsql AS $$
-         BEGIN
-             EXECUTE statement;
-             RETURN current_user;
-         EXCEPTION WHEN others THEN
-             RETURN SQLSTATE;
-         END $$",
+         CREATE FUNCTION attempt(statement text) RETURNS void LANGUAGE plpgsql
+         AS $$ BEGIN IF NOT EXISTS (TABLE t) THEN EXECUTE statement; END IF; END $$",
     );
-    let entry = Refreshable::new(
-        "attempts",
-        "ARRAY[attempt('TABLE secret'), attempt('SET ROLE postgres'),
-               attempt('RESET ROLE'), attempt('SET SESSION AUTHORIZATION postgres')] AS outcomes",
-    );
-    let denied = r#""outcomes": ["42501", "42501", "42501", "42501"]"#;
-    db.run("SET ROLE alice");
-    let mut sessions = [db, cluster.connect_as("alice")];
-    let filled = sessions.each_mut().map(|session| entry.fill(session));
-    for session in &mut sessions {
-        entry.draw_refresh(session);
+    let mut attempts = Vec::new();
+    for statement in ["TABLE secret", "DELETE FROM t", "RESET ROLE", "SET SESSION AUTHORIZATION postgres"] {
+        for login in ["alice", "postgres"] {
+            let entry = Refreshable::new(&format!("{login}: {statement}"), &format!("attempt('{statement}')"));
+            let mut caller = connect_after(&cluster, login, "SET ROLE alice");
+            entry.fill(&mut caller);
+            attempts.push((entry, caller));
+        }
     }
-    for (session, old) in sessions.iter_mut().zip(filled) {
-        assert!(old.contains(denied), "{old}");
-        let new = entry.wait_for_replacement(session, &old);
-        assert!(new.contains(denied), "{new}");
+    db.run("DELETE FROM t");
+    for (entry, mut caller) in attempts {
+        entry.wait_until_due(&mut caller);
+        read_when_due(&entry, &mut caller);
+        let last_error = format!("SELECT last_error FROM cache_entries WHERE key = '{}'", entry.patient.key);
+        let in_worker = wait_for("the refresh fails", || Some(db.value(&last_error)).filter(|error| error != "NULL"));
+        let Err(in_foreground) = caller.try_value(&entry.patient.ttl("0").statement()) else {
+            panic!("allowed in the foreground: {}", entry.patient.key);
+        };
+        assert!(in_worker.contains(in_foreground.report().message()), "{in_worker}, {in_foreground:?}");
     }
 }
 
