@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, GucValue};
 
 use crate::pg::sys;
 use crate::policy::options::FOREVER_US;
@@ -115,14 +115,21 @@ pub fn register() {
     unsafe { sys::MarkGUCPrefixReserved(c"pg_stampede".as_ptr()) }
 }
 
+/// `GucSetting::get` checks which thread calls it, which shows in a hit.
+#[inline]
+fn peek<T: GucValue + Copy>(setting: &GucSetting<T>) -> T {
+    // SAFETY: a backend has one thread, and a `Copy` value is stored as itself.
+    unsafe { *setting.as_ptr().cast::<T>() }
+}
+
 #[inline]
 pub fn enabled() -> bool {
-    ENABLED.get()
+    peek(&ENABLED)
 }
 
 #[inline]
 pub fn max_memory_bytes() -> usize {
-    MAX_MEMORY_KB.get() as usize * 1024
+    peek(&MAX_MEMORY_KB) as usize * 1024
 }
 
 pub fn max_entry_bytes() -> usize {
@@ -147,7 +154,7 @@ pub fn max_computations() -> Option<usize> {
 
 #[inline]
 pub fn auto_ttl_us() -> Option<i64> {
-    Some((AUTO_TTL_S.get() * 1e6).round() as i64).filter(|ttl| *ttl > 0)
+    Some((peek(&AUTO_TTL_S) * 1e6) as i64).filter(|ttl| *ttl > 0)
 }
 
 pub fn auto_min_duration_us() -> i64 {

@@ -10,6 +10,7 @@ pub mod error;
 pub mod ffi;
 pub mod fmgr;
 pub mod guc;
+pub mod guc_snapshot;
 pub mod latch;
 pub mod local;
 pub mod lock;

@@ -20,14 +20,16 @@ pub fn required<T>(name: &'static str, value: Option<T>) -> T {
     value.unwrap_or_else(|| Fault::Null(name).raise())
 }
 
-#[inline]
+#[inline(always)]
 pub fn request(arguments: Arguments<'_>) -> Request<'_> {
     Request {
         key: required("key", arguments.text(KEY)),
         query: required("query", arguments.text(QUERY)),
         // SAFETY: the call's own expression gives the type.
-        params: unsafe { Params::from_argument(arguments.type_of(PARAMS), arguments.datum(PARAMS)) },
-        tags: arguments.texts(TAGS).map(|tag| required("tag", tag)).collect(),
+        params: unsafe { Params::from_argument(arguments.remembered_type_of(PARAMS), arguments.datum(PARAMS)) },
+        tags: arguments
+            .datum(TAGS)
+            .map_or(Vec::new(), |_| arguments.texts(TAGS).map(|tag| required("tag", tag)).collect()),
         scope: arguments.text(SCOPE),
         choices: engine::choices_from(|index| arguments.datum(if index == 0 { TTL } else { SCOPE + index })),
     }

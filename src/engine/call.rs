@@ -57,7 +57,7 @@ pub fn setback_name(store: &Store, result_name: &[u8]) -> Name {
     name
 }
 
-#[inline]
+#[inline(always)]
 fn name(store: &Store, request: &Request, digest: &[u8], analysis: &Analysis, params: &Params) -> Name {
     let Footprint { settings, traits, .. } = &analysis.footprint;
     let mut name = Name::default();
@@ -84,7 +84,7 @@ pub fn seal(store: &Store, name: &mut Name) {
 
 impl<'a> Call<'a> {
     /// Raises for bad options. Returns the errors that preparing the query gives.
-    #[inline]
+    #[inline(always)]
     pub fn new(request: &'a Request<'a>, began_at: i64, may_wait: bool) -> Result<Self, Error> {
         let session = Session::current();
         let rule = session.rules.find(request.key);
@@ -116,7 +116,7 @@ impl<'a> Call<'a> {
     }
 
     /// Or why the call must not use the cache.
-    #[inline]
+    #[inline(always)]
     pub fn target(&self) -> Result<Target, Reason> {
         let footprint = &self.analysis.footprint;
         match () {

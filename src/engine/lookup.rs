@@ -58,7 +58,7 @@ pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8
 }
 
 /// Where the call's result belongs, and what is there. An error says why it must not use the cache.
-#[inline]
+#[inline(always)]
 pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
     let mut target = call.target()?;
     let found = find(call, &mut target, form)?;
@@ -67,7 +67,7 @@ pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason
 
 /// Which settings an opaque function reads is known only from an entry. Where the caller's differ
 /// from that entry's, its values extend the target's name, and the search goes on from there.
-#[inline]
+#[inline(always)]
 fn find(call: &Call, target: &mut Target, form: Form) -> Result<Option<Found>, Reason> {
     loop {
         let Some(entry) = target.cache.store.read(&target.name, form, call.began_at) else { return Ok(None) };
@@ -89,7 +89,7 @@ pub fn find_flawless(call: &Call, target: &Target, name: &Name) -> Option<Found>
     }
 }
 
-#[inline]
+#[inline(always)]
 fn examine(call: &Call, target: &Target, entry: Entry) -> Result<Verdict, Reason> {
     let flawed = |entry, flaw| Ok(Verdict::Found(Found { entry, observation: None, flaw: Some(flaw) }));
     if entry.facts().fingerprint != target.fingerprint {

@@ -11,7 +11,7 @@ use crate::pg::{guc, lock, xact};
 use crate::query::{self, Footprint, Rows, Traits};
 use crate::store::{Counter, Form, Labels};
 
-#[inline]
+#[inline(always)]
 pub fn stored(
     call: &Call,
     target: &Target,

@@ -151,13 +151,13 @@ pub fn type_hash(id: Oid) -> u32 {
 }
 
 /// The schemas that unqualified names are looked for in, without the temporary one.
-#[inline]
+#[inline(always)]
 pub fn search_path() -> smallvec::SmallVec<[Oid; 8]> {
     let mut path = smallvec::SmallVec::from_buf([Oid::INVALID; 8]);
     loop {
         let room = path.len();
         // SAFETY: the call fills at most `room` places, and returns how many it needs.
-        let count = unsafe { sys::fetch_search_path_array(path.as_mut_ptr(), room as i32) } as usize;
+        let count = unsafe { super::ffi::fetch_search_path_array(path.as_mut_ptr(), room as i32) } as usize;
         path.resize(count, Oid::INVALID);
         if count <= room {
             return path;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::lwlock::LwLock;
-use super::{compat, memory, sys};
+use super::{compat, ffi, memory, sys};
 
 /// A place in the area, the same in every process. Zero is null.
 pub type Pointer = sys::dsa_pointer;
@@ -79,7 +79,7 @@ impl Area {
     #[inline]
     pub unsafe fn address<T>(&self, pointer: Pointer) -> *mut T {
         // SAFETY: the caller's promise.
-        unsafe { sys::dsa_get_address(self.area, pointer).cast() }
+        unsafe { ffi::dsa_get_address(self.area, pointer).cast() }
     }
 
     pub fn set_limit(&self, bytes: usize) {

@@ -12,11 +12,12 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 
+use parking_lot::Mutex;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::CaughtError;
 use serde::{Deserialize, Serialize};
 
-use super::{Local, sys};
+use super::sys;
 
 unsafe extern "C-unwind" {
     fn ThrowErrorData(data: *mut sys::ErrorData);
@@ -192,9 +193,9 @@ pub fn swallows(matters: fn(&[u8; 5]) -> bool, body: impl FnOnce()) -> bool {
 
 /// PostgreSQL takes source locations for constants and does not copy them.
 fn intern(name: &Option<CString>) -> *const c_char {
-    static NAMES: Local<BTreeSet<CString>> = Local::new(BTreeSet::new());
+    static NAMES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
     name.as_ref().map_or(ptr::null(), |name| {
-        let mut names = NAMES.borrow();
+        let mut names = NAMES.lock();
         names.insert(name.clone());
         names.get(name).map_or(ptr::null(), |kept| kept.as_ptr())
     })
@@ -268,6 +269,12 @@ pub unsafe fn boundary<T>(body: impl FnOnce() -> T) -> T {
             }
         }
     }
+}
+
+#[cold]
+pub fn out_of_memory() -> ! {
+    let sqlstate = PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as i32;
+    Box::new(Report { sqlstate, message: Some(c"out of memory".into()), ..Report::default() }).raise()
 }
 
 /// Raises a pending cancel request or timeout.

@@ -1,11 +1,11 @@
-//! Server functions that pgrx does not bind, or whose errors must arrive whole.
+//! Server functions that pgrx does not bind, whose errors must arrive whole, or that every hit calls.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 use std::ffi::{c_char, c_int, c_void};
 
 use super::sys::{
     Datum, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParseState, PlannedStmt, Query, QueryDesc,
-    QueryEnvironment, RawStmt,
+    QueryEnvironment, RawStmt, dsa_area,
 };
 
 /// Declares C functions, each behind [`guard`](super::error::guard).
@@ -33,6 +33,9 @@ unsafe extern "C-unwind" {
 
 guarded! {
     fn ProcessInterrupts();
+    fn AcceptInvalidationMessages();
+    fn fetch_search_path_array(schemas: *mut Oid, room: c_int) -> c_int;
+    fn dsa_get_address(area: *mut dsa_area, pointer: u64) -> *mut c_void;
     fn pg_parse_query(text: *const c_char) -> *mut List;
     fn pg_analyze_and_rewrite_varparams(
         statement: *mut RawStmt, text: *const c_char, types: *mut *mut Oid, count: *mut c_int,

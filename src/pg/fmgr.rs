@@ -77,7 +77,17 @@ impl<'call> Arguments<'call> {
         self.datum(index).is_some_and(|value| value.value() != 0)
     }
 
+    /// Looked up once for each place that calls the function, so a function may use it for one argument only.
     #[inline]
+    pub fn remembered_type_of(self, index: usize) -> Oid {
+        // SAFETY: `fn_extra` is the function's own, and starts as null.
+        let kept = unsafe { &mut (*(*self.call).flinfo).fn_extra };
+        if kept.is_null() {
+            *kept = std::ptr::without_provenance_mut(self.type_of(index).to_u32() as usize);
+        }
+        Oid::from(kept.addr() as u32)
+    }
+
     pub fn type_of(self, index: usize) -> Oid {
         // SAFETY: returns an invalid id where the caller gave no expression.
         unsafe { sys::get_fn_expr_argtype((*self.call).flinfo, (self.skipped + index) as i32) }

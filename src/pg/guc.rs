@@ -147,35 +147,6 @@ impl Setting {
     }
 }
 
-impl Variable {
-    /// Whether [`Self::bytes`] would give `earlier`, which it gave before.
-    #[inline]
-    pub fn equals(self, earlier: &[u8]) -> bool {
-        // SAFETY: the variables of built-in settings are static, and `earlier` ends in a zero byte for text.
-        unsafe {
-            match self {
-                Self::Flag(flag) => earlier == [u8::from(*flag)],
-                Self::Number(number) => earlier == (*number).to_ne_bytes(),
-                Self::Text(text) if (*text).is_null() || earlier.is_empty() => self.bytes() == earlier,
-                Self::Text(text) => libc::strcmp(*text, earlier.as_ptr().cast()) == 0,
-            }
-        }
-    }
-
-    /// The current value, in a form that is good for comparing.
-    pub fn bytes<'a>(self) -> &'a [u8] {
-        // SAFETY: the variables of built-in settings are static; the caller sets none while it looks.
-        unsafe {
-            match self {
-                Self::Flag(flag) => std::slice::from_raw_parts(flag.cast(), size_of::<bool>()),
-                Self::Number(number) => std::slice::from_raw_parts(number.cast(), size_of::<i32>()),
-                Self::Text(text) if (*text).is_null() => &[0],
-                Self::Text(text) => CStr::from_ptr(*text).to_bytes_with_nul(),
-            }
-        }
-    }
-}
-
 /// A value, with the authority that set it.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {

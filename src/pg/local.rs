@@ -1,26 +1,22 @@
 //! State private to one backend.
 
-use parking_lot::{Mutex, MutexGuard};
+use std::cell::{RefCell, RefMut};
 
-/// A static that an error can unwind through without poisoning it.
-pub struct Local<T>(Mutex<T>);
+/// A static for what a hit touches, where even an uncontended mutex shows, and for what is not
+/// `Send`. Other statics use `parking_lot`; an error that unwinds poisons neither.
+pub struct Local<T>(RefCell<T>);
 
-// SAFETY: a backend has one thread, so a `T` that is not `Send` never reaches another.
+// SAFETY: a backend has one thread.
 unsafe impl<T> Sync for Local<T> {}
 
 impl<T> Local<T> {
     pub const fn new(value: T) -> Self {
-        Self(Mutex::new(value))
-    }
-
-    /// For code that must not panic.
-    pub fn try_borrow(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock()
+        Self(RefCell::new(value))
     }
 
     /// Never hold the guard across SQL, which may call the cache again.
     #[inline]
-    pub fn borrow(&self) -> MutexGuard<'_, T> {
-        self.try_borrow().expect("backend-local state is already in use")
+    pub fn borrow(&self) -> RefMut<'_, T> {
+        self.0.borrow_mut()
     }
 }

@@ -6,6 +6,10 @@ use std::{ptr, slice};
 
 use super::{Datum, sys};
 
+unsafe extern "C-unwind" {
+    fn palloc_extended(size: usize, flags: i32) -> *mut u8;
+}
+
 /// Aligned bytes in the memory context that was current when they were made.
 /// A buffer lives within one call and must not outlive that context.
 pub struct Buffer {
@@ -17,8 +21,11 @@ impl Buffer {
     /// The parts, one after another.
     #[inline]
     pub fn concat<'a>(len: usize, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        // SAFETY: the call returns `len` bytes or raises.
-        let start = unsafe { sys::palloc_extended(len, sys::MCXT_ALLOC_HUGE as i32) }.cast::<u8>();
+        // SAFETY: with these flags and a slice's length, the call returns null rather than raise.
+        let start = unsafe { palloc_extended(len, (sys::MCXT_ALLOC_HUGE | sys::MCXT_ALLOC_NO_OOM) as i32) };
+        if start.is_null() {
+            super::error::out_of_memory();
+        }
         let mut filled = 0;
         for part in parts {
             assert!(part.len() <= len - filled);

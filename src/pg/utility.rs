@@ -3,21 +3,22 @@
 use std::ffi::c_char;
 
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 use super::node::Node;
-use super::{Local, error, sys};
+use super::{error, sys};
 
 /// Gets the statement, and whether the client sent it itself.
 pub type Listener = fn(Node, bool);
 
-static LISTENERS: Local<Vec<Listener>> = Local::new(Vec::new());
+static LISTENERS: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
 static PREVIOUS: OnceCell<sys::ProcessUtility_hook_type> = OnceCell::new();
 
 /// Call it as the library is loaded.
 pub fn listen(listener: Listener) {
     // SAFETY: a backend has one thread, and the hook is installed once.
     PREVIOUS.get_or_init(|| unsafe { std::ptr::replace(&raw mut sys::ProcessUtility_hook, Some(on_utility)) });
-    LISTENERS.borrow().push(listener);
+    LISTENERS.lock().push(listener);
 }
 
 macro_rules! hook {
@@ -31,7 +32,7 @@ macro_rules! hook {
                 if let Some(statement) = Node::new((*$planned).utilityStmt) {
                     let is_top_level = $context == sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
                     error::boundary(|| {
-                        let listeners = LISTENERS.borrow().clone();
+                        let listeners = LISTENERS.lock().clone();
                         listeners.into_iter().for_each(|listener| listener(statement, is_top_level));
                     });
                 }

@@ -8,7 +8,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::catalog::{Cache, cache};
-use super::{Datum, Oid, sys};
+use super::{Datum, Oid, ffi, sys};
 
 const SLOTS: usize = 4096;
 
@@ -112,7 +112,7 @@ impl Watch {
 #[inline]
 pub fn receive() {
     // SAFETY: called inside a transaction.
-    unsafe { sys::AcceptInvalidationMessages() }
+    unsafe { ffi::AcceptInvalidationMessages() }
 }
 
 /// Wakes the watches on `relation` in every backend, standbys' too, when this transaction commits.

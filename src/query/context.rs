@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use crate::pg::guc::{self, Variable};
+use crate::pg::guc_snapshot::Snapshot;
 use crate::pg::{Local, Oid, catalog, process, watch, xact};
 
 /// Any that this server does not have is left out. `search_path` comes last.
@@ -42,8 +42,7 @@ pub struct Context {
 
 #[derive(Default)]
 struct Last {
-    /// Each with the value that it had.
-    variables: Vec<(Variable, Vec<u8>)>,
+    settings: Snapshot,
     role: Oid,
     path: Vec<Oid>,
     temporary_schema: Oid,
@@ -58,8 +57,8 @@ pub fn current() -> Context {
     let mut last = LAST.borrow();
     let last = last.get_or_insert_with(Last::new);
     let is_same = (last.role, last.temporary_schema) == (role, temporary_schema)
-        && last.path[..] == path[..]
-        && last.variables.iter().all(|(variable, value)| variable.equals(value));
+        && last.path.iter().eq(&path)
+        && last.settings.is_current();
     if !is_same {
         last.update(role, &path, temporary_schema);
     }
@@ -68,12 +67,7 @@ pub fn current() -> Context {
 
 impl Last {
     fn new() -> Self {
-        let all = guc::all();
-        let find = |name: &&CStr| all.iter().find(|setting| setting.name() == *name)?.variable();
-        Self {
-            variables: SETTINGS.iter().filter_map(find).map(|variable| (variable, Vec::new())).collect(),
-            ..Self::default()
-        }
+        Self { settings: Snapshot::of(&SETTINGS), ..Self::default() }
     }
 
     #[cold]
@@ -83,14 +77,14 @@ impl Last {
             watch::wake_all();
         }
         (self.role, self.path) = (role, path.to_vec());
-        self.variables.iter_mut().for_each(|(variable, value)| variable.bytes().clone_into(value));
-        let ((_, search_path), others) = self.variables.split_last().expect("every server has these");
+        self.settings.update();
+        let (search_path, others) = self.settings.texts().split_last().expect("every server has these");
         let mut hasher = blake3::Hasher::new();
         let ids = [process::database(), role]
             .into_iter()
             .chain(path.iter().copied())
             .flat_map(|id| id.to_u32().to_ne_bytes());
-        hasher.update(&others.iter().flat_map(|(_, value)| value).copied().chain(ids).collect::<Vec<u8>>());
+        hasher.update(&others.iter().flatten().copied().chain(self.settings.numbers()).chain(ids).collect::<Vec<u8>>());
         self.context.shared = hasher.finalize().into();
         let local = hasher.update(search_path).finalize();
         self.context.local = u128::from_ne_bytes(*local.as_bytes().first_chunk().expect("32 bytes"));

@@ -18,7 +18,7 @@ pub struct Param {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Params {
-    pub values: SmallVec<[Param; 2]>,
+    pub values: Vec<Param>,
     /// They belong to a plain statement, which has settled their types already.
     pub is_plain: bool,
 }
@@ -170,6 +170,9 @@ impl Params {
     /// As the types that [`Self::resolve`] chose. Raises if a string is not valid for its type.
     #[inline]
     pub fn convert(&self, types: &[Oid]) -> Self {
+        if types.is_empty() {
+            return Self::default();
+        }
         self.values.iter().zip(types).map(|(param, type_id)| param.convert(*type_id)).collect()
     }
 

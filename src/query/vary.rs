@@ -21,7 +21,9 @@ pub fn append_field(out: &mut SmallVec<impl Array<Item = u8>>, field: Option<&[u
             out.extend_from_slice(&(len as u32).to_ne_bytes());
         }
     }
-    out.extend_from_slice(field.unwrap_or_default());
+    if let Some(field) = field {
+        out.extend_from_slice(field);
+    }
 }
 
 /// With `is_scoped`, the caller's scope stands in for all custom settings.

@@ -10,7 +10,7 @@ use crate::policy::freshness::Timing;
 #[derive(Clone, Default)]
 pub struct Name {
     pub hash: u64,
-    pub bytes: SmallVec<[u8; 160]>,
+    pub bytes: SmallVec<[u8; 96]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Default)]

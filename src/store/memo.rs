@@ -53,7 +53,7 @@ fn slot(name: &Name, form: Form) -> u64 {
     name.hash ^ form as u64
 }
 
-#[inline]
+#[inline(always)]
 pub fn recall(store: &Store, name: &Name, form: Form, now: i64) -> Option<Entry> {
     let mut memo = MEMO.borrow();
     let copy = memo.copies.get_mut(&slot(name, form))?;

@@ -8,9 +8,11 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use parking_lot::Mutex;
+
 use crate::pg::commit::{self, Fate, Handlers};
 use crate::pg::lwlock::LwLock;
-use crate::pg::{Local, Oid, catalog, clock, compat, preload, process, xact};
+use crate::pg::{Oid, catalog, clock, compat, preload, process, xact};
 
 const CLOCKS: usize = 16_384;
 /// The clock for writes whose tables are not known.
@@ -57,7 +59,7 @@ pub struct Writes {
 /// Set again when the postmaster makes shared memory anew after a crash.
 static WRITES: AtomicPtr<Writes> = AtomicPtr::new(std::ptr::null_mut());
 /// The clocks that this transaction has marked.
-static MARKED: Local<Vec<Slot>> = Local::new(Vec::new());
+static MARKED: Mutex<Vec<Slot>> = Mutex::new(Vec::new());
 static WROTE_WARM_LIST: AtomicBool = AtomicBool::new(false);
 
 /// Tables made one after another get different clocks.
@@ -112,7 +114,7 @@ impl Writes {
     }
 
     fn mark(&self, tables: Option<&mut dyn Iterator<Item = Oid>>) {
-        let mut marked = MARKED.borrow();
+        let mut marked = MARKED.lock();
         for slot in slots_of(tables) {
             marked.push(slot);
             self.clocks[usize::from(slot)].commits_under_way.fetch_add(1, SeqCst);
@@ -121,7 +123,7 @@ impl Writes {
 
     fn settle(&self, has_committed: bool) {
         WROTE_WARM_LIST.store(false, Relaxed);
-        let Some(mut marked) = MARKED.try_borrow().filter(|marked| !marked.is_empty()) else { return };
+        let Some(mut marked) = MARKED.try_lock().filter(|marked| !marked.is_empty()) else { return };
         let now = if has_committed { clock::now_us() } else { 0 };
         for clock in marked.drain(..).filter_map(|slot| self.clocks.get(usize::from(slot))) {
             clock.changed_at.fetch_max(now, SeqCst);
