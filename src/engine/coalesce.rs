@@ -76,6 +76,12 @@ pub fn last_failure(call: &Call, target: &Target) -> Option<(Found, Failed)> {
 }
 
 impl Miss {
+    /// For a call that turns out to need no computation of this entry.
+    #[inline]
+    pub fn give_up_claim(&mut self) {
+        self.claimed = None;
+    }
+
     /// Takes one step for a call that has found nothing to serve.
     pub fn step(&mut self, call: &Call, target: &Target, form: Form, previous: Option<&Found>) -> Step {
         step(if self.claimed.is_some() { c"claimed" } else { c"missed" });

@@ -44,9 +44,10 @@ pub struct Found {
 }
 
 enum Verdict {
-    Found(Found),
-    /// Its functions read settings for which this caller has these other values.
-    OtherSettings(SmallVec<[u8; 64]>),
+    /// It is this caller's entry, flawed or not.
+    Theirs,
+    /// Its functions read settings for which this caller has other values.
+    OtherSettings,
 }
 
 /// The values, here and now, of the settings that opaque functions were seen to read.
@@ -57,74 +58,71 @@ pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8
     values
 }
 
-/// Where the call's result belongs, and what is there. An error says why it must not use the cache.
-#[inline(always)]
-pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
-    let mut target = call.target()?;
-    let found = find(call, &mut target, form)?;
-    Ok((target, found))
-}
-
+/// Puts the target's entry into `found`. An error says why the call must not use the cache.
+///
 /// Which settings an opaque function reads is known only from an entry. Where the caller's differ
 /// from that entry's, its values extend the target's name, and the search goes on from there.
 #[inline(always)]
-fn find(call: &Call, target: &mut Target, form: Form) -> Result<Option<Found>, Reason> {
+pub fn find(call: &Call, target: &mut Target, form: Form, found: &mut Option<Found>) -> Result<(), Reason> {
     loop {
-        let Some(entry) = target.cache.store.read(&target.name, form, call.began_at) else { return Ok(None) };
-        match examine(call, target, entry)? {
-            Verdict::Found(found) => return Ok(Some(found)),
-            Verdict::OtherSettings(values) => {
-                query::append_field(&mut target.name.bytes, Some(&values));
-                call::seal(target.cache.store, &mut target.name);
-            }
-        }
+        *found = target.cache.store.read(&target.name, form, call.began_at).map(Found::new);
+        let Some(found) = found else { return Ok(()) };
+        let (Verdict::OtherSettings, Some(observation)) = (found.examine(call, target)?, &found.observation) else {
+            return Ok(());
+        };
+        query::append_field(&mut target.name.bytes, Some(&observed_settings(call, observation)));
+        call::seal(target.cache.store, &mut target.name);
     }
+}
+
+/// [`find`], for callers that are not in a hurry.
+pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
+    let (mut target, mut found) = (call.target()?, None);
+    find(call, &mut target, form, &mut found)?;
+    Ok((target, found))
 }
 
 /// The entry under `name`, if it has no flaw for this caller.
 pub fn find_flawless(call: &Call, target: &Target, name: &Name) -> Option<Found> {
-    match examine(call, target, target.cache.store.read(name, Form::Rows, call.began_at)?) {
-        Ok(Verdict::Found(found)) => Some(found).filter(|found| found.flaw.is_none()),
-        _ => None,
-    }
-}
-
-#[inline(always)]
-fn examine(call: &Call, target: &Target, entry: Entry) -> Result<Verdict, Reason> {
-    let flawed = |entry, flaw| Ok(Verdict::Found(Found { entry, observation: None, flaw: Some(flaw) }));
-    if entry.facts().fingerprint != target.fingerprint {
-        return flawed(entry, Reason::SchemaChanged);
-    }
-    let mut observation = None;
-    if call.analysis.footprint.traits.contains(Traits::OPAQUE) {
-        let extras = Extras::decode(entry.extras());
-        if !extras.observation.is_empty() {
-            let Some(verified) = Observation::verify(extras.observation) else {
-                return flawed(entry, Reason::SchemaChanged);
-            };
-            let settings = observed_settings(call, &verified);
-            if *settings != *extras.settings {
-                return Ok(Verdict::OtherSettings(settings));
-            }
-            call::check_shareable(&verified.footprint, entry.labels().iter())?;
-            observation = Some(verified);
-        }
-    }
-    // An invalidation of a tag that the entry lacks would have passed it by.
-    let has_tag = |tag: &&[u8]| entry.labels().iter().any(|label| label == Label::Tag(tag));
-    if !call.request.tags.iter().all(has_tag) && entry.facts().timing.began_at <= call.began_at {
-        return flawed(entry, Reason::MissingTag);
-    }
-    if xact::has_id() && pending::selects(entry.labels().iter()) {
-        return Err(Reason::OwnInvalidation);
-    }
-    let mut found = Found { entry, observation, flaw: None };
-    let observed = found.observation.as_ref().map(|seen| &seen.footprint);
-    found.flaw = tracking::objection(call, observed, || found.current_at());
-    Ok(Verdict::Found(found))
+    let mut found = Found::new(target.cache.store.read(name, Form::Rows, call.began_at)?);
+    (matches!(found.examine(call, target), Ok(Verdict::Theirs)) && found.flaw.is_none()).then_some(found)
 }
 
 impl Found {
+    #[inline(always)]
+    fn new(entry: Entry) -> Self {
+        Self { entry, observation: None, flaw: None }
+    }
+
+    #[inline(always)]
+    fn examine(&mut self, call: &Call, target: &Target) -> Result<Verdict, Reason> {
+        let entry = &self.entry;
+        let mut is_outdated = entry.facts().fingerprint != target.fingerprint;
+        if !is_outdated && call.analysis.footprint.traits.contains(Traits::OPAQUE) {
+            let extras = Extras::decode(entry.extras());
+            self.observation = Observation::verify(extras.observation);
+            is_outdated = self.observation.is_none() && !extras.observation.is_empty();
+            if let Some(observation) = &self.observation {
+                if *observed_settings(call, observation) != *extras.settings {
+                    return Ok(Verdict::OtherSettings);
+                }
+                call::check_shareable(&observation.footprint, entry.labels().iter())?;
+            }
+        }
+        // An invalidation of a tag that the entry lacks would have passed it by.
+        let has_tag = |tag: &&[u8]| entry.labels().iter().any(|label| label == Label::Tag(tag));
+        self.flaw = if is_outdated {
+            Some(Reason::SchemaChanged)
+        } else if !call.request.tags.iter().all(has_tag) && entry.facts().timing.began_at <= call.began_at {
+            Some(Reason::MissingTag)
+        } else if xact::has_id() && pending::selects(entry.labels().iter()) {
+            return Err(Reason::OwnInvalidation);
+        } else {
+            tracking::objection(call, self.observation.as_ref().map(|seen| &seen.footprint), || self.current_at())
+        };
+        Ok(Verdict::Theirs)
+    }
+
     #[inline]
     pub fn freshness(&self, call: &Call) -> Freshness {
         match self.flaw {

@@ -26,55 +26,58 @@ pub fn read(request: &Request, form: Form) -> Answer {
     let mut trouble: Option<(Error, Reason)> = None;
     request.check();
     loop {
-        let call = Call::new(request, began_at, true).unwrap_or_else(|error| fail(error));
-        let (target, mut found) = match locate(&call, form) {
-            Ok(located) => located,
+        let call = Call::new(request, began_at, true);
+        let call = call.as_ref().unwrap_or_else(|error| fail(error.clone()));
+        let (mut target, mut found) = (call.target(), None);
+        let target = match target
+            .as_mut()
+            .map_err(|reason| *reason)
+            .and_then(|target| lookup::find(call, target, form, &mut found).map(|()| &*target))
+        {
+            Ok(target) => target,
             Err(reason) => {
-                drop(miss);
-                return trouble.map_or_else(|| serve::uncached(&call, form, reason), |(error, _)| fail(error));
+                miss.give_up_claim();
+                return trouble.map_or_else(|| serve::uncached(call, form, reason), |(error, _)| fail(error));
             }
         };
-        let freshness = found.as_ref().map(|found| found.freshness(&call));
-        let is_due =
-            freshness != Some(Freshness::Fresh) || found.as_ref().is_some_and(|found| is_due_early(&call, found));
-        if let Some(found) = found.take_if(|found| is_due && renewal::renew(&call, &target, found)) {
-            return serve::stored(&call, &target, found, form, Status::Hit, Some(Reason::Renewed));
+        let freshness = found.as_ref().map(|found| found.freshness(call));
+        if let (Some(found), Some(freshness)) = (&mut found, freshness) {
+            let is_due = freshness != Freshness::Fresh || is_due_early(call, found);
+            let serving = match (freshness, &trouble) {
+                _ if is_due && renewal::renew(call, target, found) => Some((Status::Hit, Some(Reason::Renewed), false)),
+                (Freshness::Fresh, _) if miss.has_waited => Some((Status::Coalesced, None, false)),
+                (Freshness::Fresh, _) => Some((Status::Hit, None, is_due)),
+                (Freshness::Stale, None) => Some((Status::Stale, Some(Reason::Expired), true)),
+                (Freshness::Stale | Freshness::Fallback, Some((_, reason))) => {
+                    Some((Status::StaleIfError, Some(*reason), false))
+                }
+                (Freshness::Fallback, None) => {
+                    outage(call, target, found, 1).map(|_| (Status::StaleIfError, Some(Reason::Failed), false))
+                }
+                (Freshness::Expired, None) => lasting_outage(call, target, found).map(|error| fail(error)),
+                _ => None,
+            };
+            if let Some((status, reason, needs_refresh)) = serving {
+                miss.give_up_claim();
+                if needs_refresh && let Some(computed) = start_refresh(call, target, found, form, status == Status::Hit)
+                {
+                    return serve::computed(call, computed, form, Reason::Refreshed);
+                }
+                return serve::stored(call, target, found, form, status, reason);
+            }
         }
-        let found = match (found, freshness, trouble.take()) {
-            (Some(found), Some(Freshness::Fresh), _) if miss.has_waited => {
-                return serve::stored(&call, &target, found, form, Status::Coalesced, None);
-            }
-            (Some(found), Some(Freshness::Fresh), _) => {
-                drop(miss);
-                return serve_and_refresh(&call, &target, found, form, is_due, Status::Hit);
-            }
-            (Some(found), Some(Freshness::Stale), None) => {
-                drop(miss);
-                return serve_and_refresh(&call, &target, found, form, true, Status::Stale);
-            }
-            (Some(found), Some(Freshness::Stale | Freshness::Fallback), Some((_, reason))) => {
-                return serve::stored(&call, &target, found, form, Status::StaleIfError, Some(reason));
-            }
-            (Some(found), Some(Freshness::Fallback), None) if outage(&call, &target, &found, 1).is_some() => {
-                return serve::stored(&call, &target, found, form, Status::StaleIfError, Some(Reason::Failed));
-            }
-            (_, _, Some((error, _))) => fail(error),
-            (Some(found), Some(Freshness::Expired), None)
-                if let Some(error) = lasting_outage(&call, &target, &found) =>
-            {
-                fail(error)
-            }
-            (found, ..) => found,
-        };
+        if let Some((error, _)) = trouble {
+            fail(error);
+        }
         if form != Form::Rows {
             query::require_distinct_names(&call.analysis.columns);
         }
-        trouble = match miss.step(&call, &target, form, found.as_ref()) {
+        trouble = match miss.step(call, target, form, found.as_ref()) {
             Step::LookAgain => None,
             Step::Computed(computed) => {
-                return serve::computed(&call, computed, form, lookup::miss_reason(found.as_ref()));
+                return serve::computed(call, computed, form, lookup::miss_reason(found.as_ref()));
             }
-            Step::Uncached(reason) => return serve::uncached(&call, form, reason),
+            Step::Uncached(reason) => return serve::uncached(call, form, reason),
             Step::TimedOut(fault) => Some((fault.into_error(), Reason::TimedOut)),
             Step::SharedFailure(failed) => Some((coverable(failed), Reason::Failed)),
             Step::Failed(failed) => {
@@ -111,19 +114,14 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         Ok(located) => located,
         Err(reason) => return missed(Status::Bypass, reason),
     };
-    let freshness = found.as_ref().map(|found| found.freshness(&call));
-    if let Some(found) =
-        found.take_if(|found| freshness != Some(Freshness::Fresh) && renewal::renew(&call, &target, found))
-    {
-        return Some(serve::stored(&call, &target, found, form, Status::Hit, Some(Reason::Renewed)));
-    }
-    match (freshness, found) {
-        (Some(Freshness::Fresh), Some(found)) => Some(serve::stored(&call, &target, found, form, Status::Hit, None)),
-        (Some(Freshness::Stale), Some(found)) => {
-            Some(serve::stored(&call, &target, found, form, Status::Stale, Some(Reason::Expired)))
-        }
-        (_, found) => missed(Status::Miss, lookup::miss_reason(found.as_ref())),
-    }
+    let Some(found) = &mut found else { return missed(Status::Miss, Reason::Absent) };
+    let (status, reason) = match found.freshness(&call) {
+        Freshness::Fresh => (Status::Hit, None),
+        _ if renewal::renew(&call, &target, found) => (Status::Hit, Some(Reason::Renewed)),
+        Freshness::Stale => (Status::Stale, Some(Reason::Expired)),
+        _ => return missed(Status::Miss, lookup::miss_reason(Some(found))),
+    };
+    Some(serve::stored(&call, &target, found, form, status, reason))
 }
 
 /// Raises an error that no old result may cover up.
@@ -153,14 +151,6 @@ fn is_due_early(call: &Call, found: &Found) -> bool {
     refresh::is_due_early(left_us, timing.lifetime_us(options), timing.delta_us, options.beta, || {
         1.0 - random::draw::<f64>()
     })
-}
-
-#[inline]
-fn serve_and_refresh(call: &Call, target: &Target, found: Found, form: Form, is_due: bool, status: Status) -> Answer {
-    if is_due && let Some(computed) = start_refresh(call, target, &found, form, status == Status::Hit) {
-        return serve::computed(call, computed, form, Reason::Refreshed);
-    }
-    serve::stored(call, target, found, form, status, (status == Status::Stale).then_some(Reason::Expired))
 }
 
 /// Has the entry refreshed, unless that is under way or backing off. Returns the new result if

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
-use crate::policy::options::{Choices, Kind, OPTIONS};
+use crate::policy::options::{Choices, OPTIONS};
 use crate::query::Params;
 
 const HANDLE_BYTES: usize = 1024;
@@ -27,18 +27,21 @@ pub fn objection_to_handle(what: &'static str, handle: &[u8]) -> Option<Fault> {
 }
 
 impl Request<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn objection(&self) -> Option<Fault> {
-        let bad_option = |(&(option, kind), value): (&(&'static str, Kind), &Option<f64>)| {
-            Some(Fault::BadOption { option, objection: kind.objection((*value)?)? })
-        };
-        objection_to_handle("key", self.key)
-            .or_else(|| (self.tags.len() > TAG_LIMIT).then(|| Fault::TooMany { what: "tags", limit: TAG_LIMIT }))
-            .or_else(|| self.tags.iter().find_map(|tag| objection_to_handle("tag", tag)))
-            .or_else(|| OPTIONS.iter().zip(&self.choices.0).find_map(bad_option))
+        for (&(option, kind), value) in OPTIONS.iter().zip(&self.choices.0) {
+            if let Some(objection) = value.and_then(|value| kind.objection(value)) {
+                return Some(Fault::BadOption { option, objection });
+            }
+        }
+        if self.tags.len() > TAG_LIMIT {
+            return Some(Fault::TooMany { what: "tags", limit: TAG_LIMIT });
+        }
+        let mut handles = [("key", self.key)].into_iter().chain(self.tags.iter().map(|tag| ("tag", *tag)));
+        handles.find_map(|(what, handle)| objection_to_handle(what, handle))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) {
         if let Some(fault) = self.objection() {
             fault.raise();

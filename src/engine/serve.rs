@@ -15,7 +15,7 @@ use crate::store::{Counter, Form, Labels};
 pub fn stored(
     call: &Call,
     target: &Target,
-    found: Found,
+    found: &mut Found,
     form: Form,
     status: Status,
     reason: Option<Reason>,
@@ -26,10 +26,10 @@ pub fn stored(
     found.pass_outward(call);
     call.report(status, reason, facts.timing.as_of);
     if found.entry.header.form != Form::Rows {
-        return Answer::Value(found.entry.into_body());
+        return Answer::Value(found.entry.take_body());
     }
     let is_shared = !found.traits(call).contains(Traits::OWN_JSON);
-    let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.into_body()));
+    let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.take_body()));
     if form != Form::Rows && is_shared {
         forms.make(form);
         store.add_form(&target.name, &facts, form, forms.bytes(form), config::max_entry_bytes());

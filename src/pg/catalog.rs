@@ -151,18 +151,24 @@ pub fn type_hash(id: Oid) -> u32 {
 }
 
 /// The schemas that unqualified names are looked for in, without the temporary one.
+pub fn search_path() -> Vec<Oid> {
+    let mut path = vec![Oid::INVALID; fill_search_path(&mut [])];
+    fill_search_path(&mut path);
+    path
+}
+
 #[inline(always)]
-pub fn search_path() -> smallvec::SmallVec<[Oid; 8]> {
-    let mut path = smallvec::SmallVec::from_buf([Oid::INVALID; 8]);
-    loop {
-        let room = path.len();
-        // SAFETY: the call fills at most `room` places, and returns how many it needs.
-        let count = unsafe { super::ffi::fetch_search_path_array(path.as_mut_ptr(), room as i32) } as usize;
-        path.resize(count, Oid::INVALID);
-        if count <= room {
-            return path;
-        }
-    }
+pub fn search_path_is(earlier: &[Oid]) -> bool {
+    let mut short = [Oid::INVALID; 8];
+    let len = fill_search_path(&mut short);
+    short.get(..len).map_or_else(|| search_path() == earlier, |path| path.iter().eq(earlier))
+}
+
+/// Returns how many places the whole path needs.
+#[inline(always)]
+fn fill_search_path(places: &mut [Oid]) -> usize {
+    // SAFETY: the call fills no more places than it is told of.
+    unsafe { super::ffi::fetch_search_path_array(places.as_mut_ptr(), places.len() as i32) as usize }
 }
 
 /// Invalid until this connection has made a temporary object.

@@ -59,6 +59,13 @@ impl Buffer {
     }
 }
 
+impl Default for Buffer {
+    #[inline]
+    fn default() -> Self {
+        Self { start: ptr::dangling_mut(), len: 0 }
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 
@@ -77,9 +84,12 @@ impl DerefMut for Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: allocated by palloc and not handed on.
-        unsafe { sys::pfree(self.start.cast()) }
+        if self.start != ptr::dangling_mut() {
+            // SAFETY: allocated by palloc and not handed on.
+            unsafe { sys::pfree(self.start.cast()) }
+        }
     }
 }
 

@@ -53,14 +53,15 @@ static LAST: Local<Option<Last>> = Local::new(None);
 
 #[inline]
 pub fn current() -> Context {
-    let (role, path, temporary_schema) = (xact::user().0, catalog::search_path(), catalog::temporary_schema());
+    let (role, temporary_schema) = (xact::user().0, catalog::temporary_schema());
     let mut last = LAST.borrow();
     let last = last.get_or_insert_with(Last::new);
-    let is_same = (last.role, last.temporary_schema) == (role, temporary_schema)
-        && last.path.iter().eq(&path)
+    let is_same = last.role == role
+        && last.temporary_schema == temporary_schema
+        && catalog::search_path_is(&last.path)
         && last.settings.is_current();
     if !is_same {
-        last.update(role, &path, temporary_schema);
+        last.update(role, &catalog::search_path(), temporary_schema);
     }
     last.context
 }

@@ -108,10 +108,12 @@ impl Entry {
         &self.bytes[self.header.body_len + self.header.labels_len..]
     }
 
+    /// Leaves the entry with its header only.
     #[inline]
-    pub fn into_body(mut self) -> Buffer {
-        self.bytes.truncate(self.header.body_len);
-        self.bytes
+    pub fn take_body(&mut self) -> Buffer {
+        self.bytes.truncate(std::mem::take(&mut self.header.body_len));
+        self.header.labels_len = 0;
+        std::mem::take(&mut self.bytes)
     }
 }
 

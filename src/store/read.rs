@@ -11,9 +11,12 @@ use crate::pg::{Buffer, Oid};
 const GRACE_US: i64 = 1_000_000;
 
 impl Store {
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, name: &Name, form: Form, now: i64) -> Option<Entry> {
-        memo::recall(self, name, form, now).or_else(|| self.read_shared(name, form))
+        if let Some(entry) = memo::recall(self, name, form, now) {
+            return Some(entry);
+        }
+        self.read_shared(name, form)
     }
 
     fn read_shared(&self, name: &Name, wanted: Form) -> Option<Entry> {
