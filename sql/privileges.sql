@@ -29,6 +29,10 @@ BEGIN
         grantee := quote_ident(pg_get_userbyid(role::regrole));
     END IF;
 
+    IF NOT is_granted AND grantee IN ('pg_database_owner', 'pg_monitor') THEN
+        RAISE reserved_name USING MESSAGE = format('cannot revoke the access of role "%s"', grantee);
+    END IF;
+
     FOR command IN
         SELECT format(CASE WHEN is_granted THEN 'GRANT %s %s TO %s' ELSE 'REVOKE %s %s FROM %s' END,
             p.privilege, coalesce(f.oid::regprocedure::text, c.oid::regclass::text), grantee)

@@ -26,7 +26,7 @@ mod tracking;
 mod wait;
 mod warm;
 
-pub use admission::{Admission, admit, note_side_effect};
+pub use admission::{Admission, admit, note_refusal};
 pub use answer::Answer;
 #[cfg(any(test, feature = "pg_test"))]
 pub use caller::Caller;

@@ -45,6 +45,8 @@ pub enum Fault {
     NotOneSelect,
     #[error("cannot cache a query that {does}")]
     SideEffect { does: &'static str, how: Text },
+    #[error("cannot cache a statement that depends on its connection")]
+    TiedToConnection,
     #[error("cached query for key \"{0}\" needs its own result")]
     NeedsItself(Text),
     #[error("wrong number of parameters for cached query")]
@@ -81,7 +83,9 @@ impl Fault {
             Self::Null(_) | Self::NoTtl(_) => ERRCODE_NULL_VALUE_NOT_ALLOWED,
             Self::BadOption { .. } | Self::NotOneSelector | Self::MalformedHint(_) => ERRCODE_INVALID_PARAMETER_VALUE,
             Self::TooLong { .. } | Self::TooMany { .. } => ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-            Self::NotOneSelect | Self::RowDomain(_) | Self::NotWarmable(..) => ERRCODE_FEATURE_NOT_SUPPORTED,
+            Self::NotOneSelect | Self::TiedToConnection | Self::RowDomain(_) | Self::NotWarmable(..) => {
+                ERRCODE_FEATURE_NOT_SUPPORTED
+            }
             Self::SideEffect { .. } => ERRCODE_READ_ONLY_SQL_TRANSACTION,
             Self::NeedsItself(_) => ERRCODE_INVALID_RECURSION,
             Self::ParameterCount { .. } => ERRCODE_SYNTAX_ERROR,

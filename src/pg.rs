@@ -7,6 +7,7 @@ pub mod compat;
 pub mod datum;
 pub mod dsa;
 pub mod error;
+pub mod executor;
 pub mod ffi;
 pub mod fmgr;
 pub mod guc;

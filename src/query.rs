@@ -23,7 +23,7 @@ mod walk;
 pub use analyses::{Analyzed, analyze};
 pub use analysis::Analysis;
 pub use context::SETTINGS as CONTEXT_SETTINGS;
-pub use execute::{Run, run, run_plan};
+pub use execute::{Run, run};
 pub use footprint::{Footprint, Traits};
 pub use json::{require_distinct_names, to_json, to_jsonb};
 pub use observe::{Observation, install_hooks, pass_outward};

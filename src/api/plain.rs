@@ -89,6 +89,7 @@ unsafe extern "C-unwind" fn on_plan(
 unsafe extern "C-unwind" fn on_start(query: *mut sys::QueryDesc, flags: c_int) {
     // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
     unsafe {
+        route::forget_timing(query);
         let is_of_interest = (*query).operation == sys::CmdType::CMD_SELECT
             && (config::auto_ttl_us().is_some() || plan::is_stand_in((*query).plannedstmt));
         let to_time = if is_of_interest { error::boundary(|| route::choose_plan(&mut *query, flags)) } else { None };

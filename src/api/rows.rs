@@ -3,10 +3,10 @@
 use super::arguments::request;
 use crate::engine::{self, Answer};
 use crate::fault::{Fault, Text};
+use crate::pg::catalog;
 use crate::pg::datum::Value;
 use crate::pg::fmgr::{Arguments, export};
 use crate::pg::tuple::Column;
-use crate::pg::{catalog, sys};
 use crate::store::Form;
 
 export!(cache_rows, cache_rows_as);
@@ -31,10 +31,7 @@ fn cache_rows(arguments: Arguments) -> Value {
 fn cache_rows_as(arguments: Arguments) -> Value {
     let type_id = arguments.type_of(0);
     // The executor would take the rows without checking the domain's constraints.
-    // SAFETY: a catalog lookup.
-    if catalog::data_type(type_id).is_some_and(|row| row.typtype as u8 == sys::TYPTYPE_DOMAIN)
-        && unsafe { sys::type_is_rowtype(type_id) }
-    {
+    if catalog::is_domain_over_rows(type_id) {
         Fault::RowDomain(Text(Column { name: Default::default(), type_id, typmod: -1 }.type_name())).raise();
     }
     cache_rows(arguments.skip(1))

@@ -1,11 +1,13 @@
 //! Whether a plain statement can go through the cache. One that cannot is left to run by itself.
 
 use super::call::Call;
-use super::report::{self, Reason, Status};
+use super::report::{self, Status};
 use super::request::Request;
 use super::session::Session;
+use super::{coalesce, failure};
 use crate::fault::Fault;
-use crate::pg::clock;
+use crate::pg::{Error, clock};
+use crate::policy::freshness::Freshness;
 use crate::query::Traits;
 
 pub enum Admission {
@@ -27,9 +29,9 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
     let call = match Call::new(request, clock::now_us(), true) {
         Ok(call) => call,
         Err(error) if error.is_circumstantial() => error.raise(),
-        Err(_) => {
+        Err(error) => {
             if !is_unasked {
-                note_side_effect();
+                note_refusal(&error);
             }
             return Admission::Never;
         }
@@ -40,8 +42,14 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
     if is_unasked && (footprint.relations.is_empty() || footprint.traits.intersects(uncertain)) {
         return Admission::Never;
     }
-    match call.target() {
-        Ok(_) => Admission::Granted,
+    let verdict = call.target().and_then(|target| {
+        // Otherwise each run would first get as far as the refusal.
+        let last =
+            coalesce::last_failure(&call, &target).filter(|(setback, _)| setback.freshness(&call) == Freshness::Fresh);
+        last.and_then(|(_, failed)| failure::refusal(&failed.error)).map_or(Ok(()), Err)
+    });
+    match verdict {
+        Ok(()) => Admission::Granted,
         Err(reason) => {
             call.report(Status::Bypass, Some(reason), call.began_at);
             Admission::NotNow
@@ -49,7 +57,7 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
     }
 }
 
-/// Notes that a plain statement ran by itself because the cache refused it.
-pub fn note_side_effect() {
-    report::without_result(Status::Bypass, Reason::SideEffect);
+/// Whether `error` means that a plain statement is to run by itself. If so, notes why.
+pub fn note_refusal(error: &Error) -> bool {
+    failure::refusal(error).inspect(|reason| report::without_result(Status::Bypass, *reason)).is_some()
 }

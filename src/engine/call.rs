@@ -140,7 +140,7 @@ impl<'a> Call<'a> {
 
     /// The key first.
     #[inline]
-    pub fn own_labels(&self) -> impl Iterator<Item = Label<'a>> + Clone {
+    pub fn own_labels(&self) -> impl Iterator<Item = Label<'_>> + Clone {
         [Label::Key(self.request.key)].into_iter().chain(self.request.tags.iter().map(|tag| Label::Tag(tag)))
     }
 
@@ -151,7 +151,7 @@ impl<'a> Call<'a> {
         let own_count = self.own_labels().count();
         let inherited =
             replaced.filter(|label| matches!(label, Label::Tag(_))).take(SHARED_TAG_LIMIT.saturating_sub(own_count));
-        for label in self.own_labels().map(|label| -> Label<'b> { label }).chain(inherited) {
+        for label in self.own_labels().chain(inherited) {
             if !labels.contains(&label) {
                 labels.push(label);
             }

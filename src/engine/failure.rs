@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pgrx::PgSqlErrorCode::*;
 
+use super::report::Reason;
 use crate::fault::{self, Text};
 use crate::pg::error::Report;
 use crate::pg::{Error, clock, sys};
@@ -25,14 +26,22 @@ pub fn is_shareable(error: &Report) -> bool {
     !error.is_circumstantial() && !error.is(ERRCODE_INVALID_RECURSION) && !error.is(ERRCODE_STATEMENT_TOO_COMPLEX)
 }
 
-/// Whether the error may mean "not for you", which an old result must not cover up.
+/// Why a plain statement must run by itself, if this error may be due to running it in the cache.
+pub fn refusal(error: &Report) -> Option<Reason> {
+    match &error.code() {
+        b"25006" | b"42501" => Some(Reason::SideEffect),
+        b"0A000" => Some(Reason::Connection),
+        b"54000" => Some(Reason::TooLarge),
+        _ => None,
+    }
+}
+
+/// Whether the error may mean "not for you" or "not through the cache", which an old result must not cover up.
 pub fn may_be_denial(error: &Report, traits: Traits) -> bool {
     // A function can raise with any SQLSTATE, but its language's handler is always the source.
     let is_raised =
         error.code().starts_with(b"P0") || error.file.as_ref().is_some_and(|file| file.to_bytes().starts_with(b"pl"));
-    error.is(ERRCODE_INSUFFICIENT_PRIVILEGE)
-        || error.code().starts_with(b"28")
-        || (is_raised && traits.contains(Traits::ROW_SECURITY))
+    refusal(error).is_some() || error.code().starts_with(b"28") || (is_raised && traits.contains(Traits::ROW_SECURITY))
 }
 
 /// Counts a failed refresh, and logs it unless this database has logged one lately.

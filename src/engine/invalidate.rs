@@ -18,10 +18,9 @@ pub fn invalidate(selector: Label, is_soft: bool) {
         selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
         done += 1;
     }
-    // Draining here too means that a primary's cache never falls behind the pruning.
     let cache = session.cache();
     if !xact::in_recovery() {
-        return session.log.append(&selectors, is_soft);
+        return session.log.append(cache, &selectors, is_soft);
     }
     let soft_at = is_soft.then(clock::now_us);
     let invalidations: Vec<_> = selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect();

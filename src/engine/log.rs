@@ -84,6 +84,14 @@ impl Log {
             let now = Horizon::now();
             let records =
                 applied.as_ref().map(|applied| scratch.run(|| self.ended_between(applied, &now))).unwrap_or_default();
+            // A pruning that has committed since `now` hides rows from the scan, and its marker too.
+            if scratch
+                .run(|| self.ended_between(&now, &Horizon::now()))
+                .iter()
+                .any(|record| record.pruned_below.is_some())
+            {
+                continue;
+            }
             let found: Vec<Invalidation> = match &applied {
                 Some(applied) => records.iter().filter_map(|record| record.invalidation(applied, &now)).collect(),
                 // Whatever is stored for this database is from before the extension was created.
@@ -112,7 +120,7 @@ impl Log {
         records
     }
 
-    pub fn append(&self, selectors: &[Label], is_soft: bool) {
+    pub fn append(&self, cache: Option<Cache>, selectors: &[Label], is_soft: bool) {
         xact::require_writable(c"cache_invalidate()");
         let (subtransaction, xid) = xact::assign_ids();
         let table = Table::write(self.table);
@@ -124,15 +132,19 @@ impl Log {
             watch::announce(self.bell);
         }
         if random::draw::<u32>().is_multiple_of(APPENDS_PER_PRUNE) {
-            self.prune(&table, xid);
+            self.prune(cache, &table, xid);
         }
     }
 
     /// One transaction prunes at a time, and none waits for its turn.
-    fn prune(&self, table: &Table, xid: u64) {
+    fn prune(&self, cache: Option<Cache>, table: &Table, xid: u64) {
         let Some(lock) = Advisory::try_take(PRUNING_LOCK) else { return };
         lock.keep_until_transaction_ends();
         let horizon = Horizon::now();
+        // So that this server's cache never falls behind the pruning.
+        if let Some(cache) = cache {
+            self.drain(cache);
+        }
         let for_each_ended = |below: u64, visit: &mut dyn FnMut(Row, u64)| {
             table.scan(self.index, &Condition::within(1, 0..below), Sight::Latest, |row| {
                 let writer = row.values()[0].0.map_or(0, |xid| xid.value() as u64);

@@ -23,7 +23,7 @@ pub struct Request<'a> {
 /// What is wrong with a key, prefix or tag.
 #[inline]
 pub fn objection_to_handle(what: &'static str, handle: &[u8]) -> Option<Fault> {
-    (handle.len() > HANDLE_BYTES).then(|| Fault::TooLong { what, bytes: handle.len(), limit: HANDLE_BYTES })
+    (handle.len() > HANDLE_BYTES).then_some(Fault::TooLong { what, bytes: handle.len(), limit: HANDLE_BYTES })
 }
 
 impl Request<'_> {

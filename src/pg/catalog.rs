@@ -48,6 +48,12 @@ pub fn column(relation: Oid, number: i16) -> Option<Row<sys::FormData_pg_attribu
     Row::find(cache::ATTNUM, relation.into(), number.into())
 }
 
+pub fn is_domain_over_rows(id: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    let is_row_type = unsafe { sys::type_is_rowtype(id) };
+    is_row_type && data_type(id).is_some_and(|row| row.typtype as u8 == sys::TYPTYPE_DOMAIN)
+}
+
 pub fn cast_function(source: Oid, target: Oid) -> Option<Oid> {
     const CASTFUNC_COLUMN: u32 = 4;
     let function = Row::<()>::find(cache::CASTSOURCETARGET, source.into(), target.into())?.get(CASTFUNC_COLUMN)?;
@@ -64,7 +70,7 @@ impl<Form> Row<Form> {
     /// The transaction that wrote this version of the row. VACUUM and ANALYZE leave it alone.
     pub fn writer(&self) -> sys::TransactionId {
         // SAFETY: a pinned tuple.
-        unsafe { sys::HeapTupleHeaderGetRawXmin((*self.tuple).t_data) }
+        unsafe { super::tuple::writer(self.tuple) }
     }
 
     pub fn get(&self, column: u32) -> Option<Datum> {
@@ -122,7 +128,7 @@ pub unsafe fn list(cache: Cache, key: Datum, column: i16) -> Vec<(sys::Transacti
         let read = |member: &*mut sys::CatCTup| {
             let (tuple, mut is_null) = (&raw mut (**member).tuple, false);
             let id = sys::SysCacheGetAttr(cache as i32, tuple, column, &mut is_null);
-            (sys::HeapTupleHeaderGetRawXmin((*tuple).t_data), Oid::from(id.value() as u32))
+            (super::tuple::writer(tuple), Oid::from(id.value() as u32))
         };
         let rows = members.iter().map(read).collect();
         sys::ReleaseCatCacheList(list);

@@ -5,7 +5,6 @@
 //! can run a user's code go through [`guard`], and every entry from C through [`boundary`].
 
 use std::any::Any;
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
@@ -168,27 +167,23 @@ fn spell(sqlstate: i32) -> [u8; 5] {
     std::array::from_fn(|i| b'0' + ((sqlstate >> (6 * i)) & 0x3f) as u8)
 }
 
-/// Runs `body`, and says whether something in it raised and caught an error whose code `matters`.
-pub fn swallows(matters: fn(&[u8; 5]) -> bool, body: impl FnOnce()) -> bool {
-    type Listener = (fn(&[u8; 5]) -> bool, Cell<bool>);
-    unsafe extern "C-unwind" fn listen(listener: *mut std::ffi::c_void) {
-        // SAFETY: the listener below, called while a report is being made.
-        unsafe {
-            let (matters, has_heard) = &*listener.cast::<Listener>();
-            has_heard.set(has_heard.get() || matters(&spell(geterrcode())));
-        }
+/// Runs `body`, and gives the SQLSTATEs of its notices and of the errors that were caught inside it.
+pub fn codes_reported_by(body: impl FnOnce()) -> BTreeSet<[u8; 5]> {
+    unsafe extern "C-unwind" fn listen(codes: *mut std::ffi::c_void) {
+        // SAFETY: the set below, while a report is being made.
+        unsafe { (*codes.cast::<BTreeSet<[u8; 5]>>()).insert(spell(geterrcode())) };
     }
-    let listener: Listener = (matters, Cell::new(false));
-    // SAFETY: the callback leaves the stack again before it or its listener goes out of scope.
+    let mut codes = BTreeSet::new();
+    // SAFETY: the callback leaves the stack again before it or the set goes out of scope.
     unsafe {
-        let (previous, arg) = (sys::error_context_stack, ptr::from_ref(&listener).cast_mut().cast());
-        let mut callback = sys::ErrorContextCallback { previous, callback: Some(listen), arg };
+        let previous = sys::error_context_stack;
+        let mut callback = sys::ErrorContextCallback { previous, callback: Some(listen), arg: (&raw mut codes).cast() };
         sys::error_context_stack = &raw mut callback;
         let outcome = catch(body);
         sys::error_context_stack = previous;
         outcome.unwrap_or_else(|error| error.raise());
     }
-    listener.1.get()
+    codes
 }
 
 /// PostgreSQL takes source locations for constants and does not copy them.

@@ -51,6 +51,9 @@ guarded! {
     fn ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn ExecutorFinish(query: *mut QueryDesc);
     fn ExecutorEnd(query: *mut QueryDesc);
+    fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    fn standard_ExecutorFinish(query: *mut QueryDesc);
+    fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;

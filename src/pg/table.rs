@@ -147,7 +147,7 @@ impl Row<'_> {
     /// The transaction that wrote this version of the row.
     pub fn writer(self) -> sys::TransactionId {
         // SAFETY: the scan's current tuple.
-        unsafe { sys::HeapTupleHeaderGetRawXmin((*self.tuple).t_data) }
+        unsafe { super::tuple::writer(self.tuple) }
     }
 
     /// # Safety

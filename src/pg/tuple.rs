@@ -126,6 +126,15 @@ impl Descriptor {
     }
 }
 
+/// The transaction that wrote a row version. Freezing does not change it.
+///
+/// # Safety
+/// `tuple` is a row of a table.
+pub unsafe fn writer(tuple: sys::HeapTuple) -> sys::TransactionId {
+    // SAFETY: the caller's promise.
+    unsafe { (*(*tuple).t_data).t_choice.t_heap.t_xmin }
+}
+
 /// Takes a composite value apart.
 ///
 /// # Safety

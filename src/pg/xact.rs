@@ -104,6 +104,23 @@ pub fn has_fixed_snapshot() -> bool {
     unsafe { sys::XactIsoLevel >= sys::XACT_REPEATABLE_READ as i32 }
 }
 
+/// Replaces the active snapshot by one taken now, which sees no more of this transaction's own
+/// writes. For a statement that has taken locks since its snapshot: TRUNCATE ignores snapshots.
+pub fn retake_active_snapshot() {
+    // SAFETY: a statement is running, so there is an active snapshot; the new one is a copy.
+    unsafe {
+        let command = (*sys::GetActiveSnapshot()).curcid;
+        sys::PopActiveSnapshot();
+        sys::PushCopiedSnapshot(sys::GetTransactionSnapshot());
+        (*sys::GetActiveSnapshot()).curcid = command;
+    }
+}
+
+pub fn in_parallel_mode() -> bool {
+    // SAFETY: no preconditions.
+    unsafe { sys::IsInParallelMode() }
+}
+
 /// Lets later scans see what this transaction has just written.
 pub fn see_own_changes() {
     // SAFETY: called inside a transaction.

@@ -95,7 +95,15 @@ impl Collector {
     }
 
     pub(super) fn read_setting(&mut self, name: &[u8]) {
+        // A computation is always read-only, whatever its caller is.
+        if name.eq_ignore_ascii_case(b"transaction_read_only") {
+            self.mark(Traits::CONNECTION);
+        }
         self.settings.insert(datum::c_string(&name.to_ascii_lowercase()));
+    }
+
+    pub(super) fn reads_settings(&self) -> bool {
+        !self.settings.is_empty() || self.footprint.traits.contains(Traits::ANY_CUSTOM_SETTING)
     }
 
     pub(super) fn refuse(&mut self, does: &'static str, how: &[u8]) {

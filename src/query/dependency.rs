@@ -194,9 +194,8 @@ impl Reader {
             done += 1;
             self.note_row(cache::AUTHOID, catalog::role(role));
             // SAFETY: the cache's first key is the member's oid.
-            for (writer, granted) in
-                unsafe { catalog::list(cache::AUTHMEMMEMROLE, role.into(), compat::GRANTED_ROLE_COLUMN) }
-            {
+            let memberships = unsafe { catalog::list(cache::AUTHMEMMEMROLE, role.into(), compat::GRANTED_ROLE_COLUMN) };
+            for (writer, granted) in memberships {
                 self.note(writer);
                 if !roles.contains(&granted) {
                     roles.push(granted);

@@ -10,8 +10,9 @@ use super::observe::{self, Observation};
 use super::params::Params;
 use super::rows::{Builder, Rows};
 use super::statement::Statement;
+use crate::fault::Fault;
 use crate::pg::tuple::{Descriptor, Slot};
-use crate::pg::{Error, compat, datum, error, ffi, guc, sys, xact};
+use crate::pg::{Error, compat, datum, error, ffi, sys, xact};
 
 pub struct Run {
     pub rows: Result<Rows, Error>,
@@ -22,10 +23,13 @@ pub struct Run {
 /// Takes a new snapshot under READ COMMITTED. Rows beyond `memory_bytes` go to a tuplestore.
 pub fn run(text: &[u8], analysis: &Analysis, params: &Params, memory_bytes: usize) -> Run {
     let text = datum::c_string(text);
-    let mut builder = Builder::new(memory_bytes);
+    // A plain statement that is too large is better run by itself, when its rows are streamed.
+    let mut builder = Builder::new(memory_bytes, !analysis.is_plain);
     let (outcome, observed) = observe::watched(|| xact::sandboxed(|| execute(&text, analysis, params, &mut builder)));
     let (observation, refusal) = observed.unzip();
-    let rows = match (outcome, refusal.flatten()) {
+    let is_tied = analysis.is_plain
+        && observation.as_ref().is_some_and(|seen| seen.footprint.traits.contains(Traits::CONNECTION));
+    let rows = match (outcome, refusal.flatten().or(is_tied.then_some(Fault::TiedToConnection))) {
         (Err(error), _) => Err(error.within(&text)),
         (Ok(()), Some(refusal)) => Err(refusal.into_error()),
         (Ok(()), None) => Ok(builder.finish().described_as(&analysis.columns)),
@@ -51,19 +55,8 @@ fn execute(text: &CStr, analysis: &Analysis, params: &Params, builder: &mut Buil
     if is_opaque { observe::watch(effects, plan_and_run) } else { plan_and_run() }
 }
 
-/// Runs a plan as it is, with no subtransaction and no limit on what it does.
-///
 /// # Safety
-/// `plan` is a `SELECT` of `text` that takes `params`, and its statement's snapshot is the active one.
-pub unsafe fn run_plan(plan: *mut sys::PlannedStmt, text: &CStr, params: sys::ParamListInfo) -> Rows {
-    let mut builder = Builder::new(guc::work_mem_bytes());
-    // SAFETY: the caller's promise.
-    unsafe { run_into(&mut builder, plan, text, params) };
-    builder.finish()
-}
-
-/// # Safety
-/// As for [`run_plan`].
+/// `plan` is a `SELECT` of `text` that takes `params`.
 unsafe fn run_into(builder: &mut Builder, plan: *mut sys::PlannedStmt, text: &CStr, params: sys::ParamListInfo) {
     let callbacks = sys::DestReceiver {
         receiveSlot: Some(receive),

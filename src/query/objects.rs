@@ -88,6 +88,9 @@ impl Collector {
 
     /// Stored values are read back by their types' definitions, so those are all dependencies.
     pub fn use_type(&mut self, id: Oid, in_policy: bool) {
+        if matches!(id, sys::REFCURSOROID | sys::REFCURSORARRAYOID) {
+            self.mark(Traits::CONNECTION);
+        }
         if catalog::is_built_in(id) {
             return self.mark(if names_objects(id) { Traits::VARIES | Traits::OWN_JSON } else { Traits::empty() });
         }

@@ -116,12 +116,14 @@ pub(super) fn watch(effects: Effects, body: impl FnOnce()) {
     guc::set_local(c"max_parallel_workers", c"0");
     let collector = Box::new(Collector::new(effects));
     *WATCHING.borrow() = Some(collector);
-    // A function that goes on after one of these has learned something that no dependency records.
-    let is_failed_lookup = |code: &[u8; 5]| matches!(code, b"42P01" | b"42883" | b"42703" | b"3F000" | b"42501");
-    if error::swallows(is_failed_lookup, body)
-        && let Some(collector) = WATCHING.borrow().as_mut()
-    {
-        collector.mark(Traits::LOOKUP);
+    let swallowed = error::codes_reported_by(body);
+    if let Some(collector) = WATCHING.borrow().as_mut() {
+        // A function that goes on after failing to find or use something has learned what no
+        // dependency records, unless that was a setting.
+        let is_unset_setting = |code: &[u8; 5]| code == b"42704" && collector.reads_settings();
+        if swallowed.iter().any(|code| matches!(code, [b'4', b'2', ..] | [b'3', b'F', ..]) && !is_unset_setting(code)) {
+            collector.mark(Traits::LOOKUP);
+        }
     }
 }
 
@@ -132,8 +134,11 @@ pub fn pass_outward(footprint: &Footprint) {
     }
 }
 
+/// Encoded, decoded, and until when it holds.
+type Known = (Box<[u8]>, Rc<Observation>, Watch);
+
 struct Verified {
-    observations: HashMap<u64, (Box<[u8]>, Rc<Observation>, Watch), FixedState>,
+    observations: HashMap<u64, Known, FixedState>,
     bytes: usize,
 }
 

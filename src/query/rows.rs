@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::records::{self, RowTypes};
+use crate::fault::Fault;
 use crate::pg::datum::{self, Value};
 use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::{Column, Descriptor, Slot, Tuplestore};
@@ -174,6 +175,7 @@ pub struct Builder {
     packed: Vec<u8>,
     row_types: RowTypes,
     memory_bytes: usize,
+    may_spill: bool,
     spilled: Option<Tuplestore>,
     scratch: Scratch,
     outer_context: sys::MemoryContext,
@@ -181,12 +183,13 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(memory_bytes: usize) -> Self {
+    pub fn new(memory_bytes: usize, may_spill: bool) -> Self {
         Self {
             columns: Vec::new(),
             packed: vec![0; HEADER_BYTES],
             row_types: RowTypes::default(),
             memory_bytes,
+            may_spill,
             spilled: None,
             scratch: Scratch::new(),
             outer_context: memory::current_context(),
@@ -220,6 +223,9 @@ impl Builder {
     }
 
     fn spill(&mut self) {
+        if !self.may_spill {
+            Fault::TooLong { what: "result", bytes: self.packed.len(), limit: self.memory_bytes }.raise();
+        }
         // SAFETY: both outlive the subtransaction; its rollback restores the owner after an error.
         let mut store = unsafe {
             let inner_owner = sys::CurrentResourceOwner;

@@ -158,11 +158,8 @@ impl Chains {
         let mut found = 0;
         for (pointer, link) in self.all(store, 0) {
             // SAFETY: `self` is borrowed from the shard's guard.
-            assert_eq!(
-                unsafe { cell_at(store, link.referrer.get()) }.get(),
-                pointer,
-                "a link's referrer points elsewhere"
-            );
+            let referrer = unsafe { cell_at(store, link.referrer.get()) };
+            assert_eq!(referrer.get(), pointer, "a link's referrer points elsewhere");
             found += 1;
         }
         assert_eq!(found, self.len, "a table's length is wrong");

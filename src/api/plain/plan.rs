@@ -7,7 +7,7 @@ use super::scan;
 use super::statement::Place;
 use crate::pg::memory::boxed;
 use crate::pg::node;
-use crate::pg::{error, sys};
+use crate::pg::{error, sys, xact};
 
 pub const NAME: &CStr = c"pg_stampede";
 
@@ -105,7 +105,8 @@ unsafe fn stand_in(
     })
 }
 
-/// The plan that the statement would have had without the cache.
+/// The plan that the statement would have had without the cache. Planning locks partitions, so the
+/// active snapshot is taken again.
 ///
 /// # Safety
 /// `planned` is a stand-in for the statement in `source`, whose tables are locked.
@@ -121,6 +122,8 @@ pub unsafe fn real_plan(
         let [query, options] = kept[..] else { return kept[0].cast() };
         let (query, options) = (sys::copyObjectImpl(query.cast()).cast(), (*options.cast::<sys::Integer>()).ival);
         let planner = super::next_planner();
-        error::guard(|| planner(query, source, options, params))
+        let plan = error::guard(|| planner(query, source, options, params));
+        xact::retake_active_snapshot();
+        plan
     }
 }

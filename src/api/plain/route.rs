@@ -11,7 +11,7 @@ use crate::config;
 use crate::engine::{self, Admission, Request, Session};
 use crate::fault::Fault;
 use crate::pg::node::Node;
-use crate::pg::{clock, memory, process, sys};
+use crate::pg::{clock, memory, process, sys, xact};
 use crate::policy::hint::{Hint, Malformed};
 use crate::policy::options::Choices;
 use crate::query::Params;
@@ -19,8 +19,9 @@ use crate::store::Store;
 
 /// How long the last statement took to plan.
 static PLANNING_US: AtomicI64 = AtomicI64::new(0);
-/// The statement that is being timed for `auto_ttl`, and its text's hash.
+/// The statement that is being timed for `auto_ttl`, its portal and its text's hash.
 static TIMED: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(std::ptr::null_mut());
+static TIMED_PORTAL: AtomicPtr<sys::PortalData> = AtomicPtr::new(std::ptr::null_mut());
 static TIMED_HASH: AtomicU64 = AtomicU64::new(0);
 
 /// The last utility statement was the client's own `EXECUTE`, or an `EXPLAIN` of one.
@@ -35,7 +36,7 @@ pub fn note_utility(statement: Node, is_top_level: bool) {
 
 /// Only what a client sent counts. A function's statements must keep their caller's snapshot.
 fn from_client(source: &CStr, place: Place) -> Option<Rc<Statement>> {
-    if process::is_worker() || engine::is_computing() {
+    if process::is_worker() || xact::in_parallel_mode() || engine::is_computing() {
         return None;
     }
     let is_current = process::client_statement() == Some(source);
@@ -119,7 +120,13 @@ pub unsafe fn choose_plan(query: &mut sys::QueryDesc, flags: i32) -> Option<Timi
         let route = statement.as_ref().map(|statement| route(statement, query.params));
         match (route == Some(Route::Cache), is_stand_in) {
             (true, false) => query.plannedstmt = plan::for_plan(query.plannedstmt),
-            (false, true) => query.plannedstmt = plan::real_plan(query.plannedstmt, query.sourceText, query.params),
+            (false, true) => {
+                query.plannedstmt = plan::real_plan(query.plannedstmt, query.sourceText, query.params);
+                sys::UnregisterSnapshot(std::mem::replace(
+                    &mut query.snapshot,
+                    sys::RegisterSnapshot(sys::GetActiveSnapshot()),
+                ));
+            }
             _ => {}
         }
         let runs = flags & sys::EXEC_FLAG_EXPLAIN_ONLY as i32 == 0;
@@ -175,8 +182,18 @@ impl Timing {
             query.totaltime =
                 unsafe { memory::in_context((*query.estate).es_query_cxt, || sys::InstrAlloc(1, everything, false)) };
         }
+        // SAFETY: a backend has one thread.
+        TIMED_PORTAL.store(unsafe { sys::ActivePortal }, Relaxed);
         TIMED.store(query, Relaxed);
         TIMED_HASH.store(self.0, Relaxed);
+    }
+}
+
+/// A statement that failed was never ended, and `query` may now have its address.
+#[inline]
+pub fn forget_timing(query: *mut sys::QueryDesc) {
+    if is_timed(query) {
+        TIMED.store(std::ptr::null_mut(), Relaxed);
     }
 }
 
@@ -189,8 +206,10 @@ pub fn is_timed(query: *mut sys::QueryDesc) -> bool {
 /// `query` is about to be ended.
 pub unsafe fn note_duration(query: &sys::QueryDesc) {
     TIMED.store(std::ptr::null_mut(), Relaxed);
-    // SAFETY: the caller's promise. A statement that failed leaves its address to one with no timer.
-    let Some(timer) = (unsafe { query.totaltime.as_mut() }) else { return };
+    // SAFETY: the caller's promise; a portal outlives its query. A client that fetches only the
+    // first rows is better off without the cache.
+    let (timer, portal) = unsafe { (query.totaltime.as_mut(), TIMED_PORTAL.load(Relaxed).as_ref()) };
+    let Some(timer) = timer.filter(|_| portal.is_some_and(|portal| portal.atEnd)) else { return };
     // SAFETY: the timer is not running.
     unsafe { sys::InstrEndLoop(timer) };
     let duration_us = (timer.total * 1e6) as i64 + PLANNING_US.swap(0, Relaxed);

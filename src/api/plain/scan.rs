@@ -5,17 +5,24 @@ use std::ptr;
 
 use super::{plan, route, statement};
 use crate::engine::{self, Admission, Answer, LastCall, Request};
+use crate::pg::executor::Execution;
 use crate::pg::tuple::{Descriptor, Slot};
 use crate::pg::{datum, error, memory, sys, xact};
-use crate::query::{self, Rows, Stream};
+use crate::query::Stream;
 use crate::store::Form;
 
 /// Lives in the query's memory and has no destructor, since an error ends the query without a word.
 #[repr(C)]
 struct State {
     node: sys::CustomScanState,
-    stream: Option<Stream>,
+    source: Option<Source>,
     outcome: Option<LastCall>,
+}
+
+enum Source {
+    Cache(Stream),
+    /// The cache has refused after all.
+    Direct(Execution),
 }
 
 struct Methods(sys::CustomExecMethods);
@@ -38,7 +45,7 @@ pub unsafe extern "C-unwind" fn create(_: *mut sys::CustomScan) -> *mut sys::Nod
     let mut node = sys::CustomScanState { methods: &METHODS.0, ..Default::default() };
     node.ss.ps.type_ = sys::NodeTag::T_CustomScanState;
     // SAFETY: this frame has nothing to drop.
-    unsafe { error::boundary(|| memory::boxed(State { node, stream: None, outcome: None }).cast()) }
+    unsafe { error::boundary(|| memory::boxed(State { node, source: None, outcome: None }).cast()) }
 }
 
 extern "C-unwind" fn begin(_: *mut sys::CustomScanState, _: *mut sys::EState, _: c_int) {}
@@ -48,17 +55,28 @@ unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::T
     unsafe {
         error::boundary(|| {
             let state = &mut *node.cast::<State>();
-            if state.stream.is_none() {
+            if state.source.is_none() {
                 memory::in_context((*state.node.ss.ps.state).es_query_cxt, || state.fetch());
             }
-            state.stream.as_mut().and_then(Stream::next).map_or(ptr::null_mut(), Slot::as_ptr)
+            let row = match &mut state.source {
+                Some(Source::Cache(stream)) => stream.next(),
+                Some(Source::Direct(execution)) => execution.next(),
+                None => None,
+            };
+            row.map_or(ptr::null_mut(), Slot::as_ptr)
         })
     }
 }
 
 unsafe extern "C-unwind" fn end(node: *mut sys::CustomScanState) {
     // SAFETY: the state that `create` made; this frame has nothing to drop.
-    unsafe { error::boundary(|| (*node.cast::<State>()).stream.take().map(Stream::close)) };
+    unsafe {
+        error::boundary(|| match (*node.cast::<State>()).source.take() {
+            Some(Source::Cache(stream)) => stream.close(),
+            Some(Source::Direct(execution)) => execution.end(),
+            None => {}
+        });
+    }
 }
 
 unsafe extern "C-unwind" fn explain(
@@ -97,21 +115,14 @@ impl State {
             };
             let rows = match statement.and_then(|statement| route::with_request(&statement, params, read)?) {
                 Some(Ok(Answer::Rows(rows))) => Some(rows).filter(|rows| rows.fit(descriptor)),
-                Some(Err(error)) if !error.is(pgrx::PgSqlErrorCode::ERRCODE_READ_ONLY_SQL_TRANSACTION) => error.raise(),
-                // A function turned out to write. That was rolled back, and is allowed without the cache.
-                Some(_) => {
-                    engine::note_side_effect();
-                    None
-                }
-                None => None,
+                Some(Err(error)) if !engine::note_refusal(&error) => error.raise(),
+                _ => None,
             };
             self.outcome = engine::last_call();
-            let rows: Rows = rows.unwrap_or_else(|| {
+            self.source = Some(rows.map(|rows| Source::Cache(rows.into_stream(descriptor))).unwrap_or_else(|| {
                 let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
-                // With no place in the text, it is not taken for the client's statement again.
-                query::run_plan(memory::boxed(sys::PlannedStmt { stmt_location: -1, ..*plan }), source, params)
-            });
-            self.stream = Some(rows.into_stream(descriptor));
+                Source::Direct(Execution::start(plan, source.as_ptr(), params))
+            }));
         }
     }
 }

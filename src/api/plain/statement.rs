@@ -18,7 +18,7 @@ const MEMO_BYTES: usize = 1 << 20;
 const HASHER: FixedState = FixedState::with_seed(0);
 
 /// Where PostgreSQL says that a statement lies in its text. A length of zero means the rest.
-#[derive(Clone, Copy, PartialEq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Place {
     pub start: i32,
     pub len: i32,
@@ -37,44 +37,48 @@ pub struct Statement {
     pub is_declined: Cell<bool>,
 }
 
-struct Known {
-    source: Box<[u8]>,
-    circumstances: (Place, bool),
-    statement: Option<Rc<Statement>>,
+/// A text that a client sent, and the statements that have been looked for in it.
+struct Source {
+    text: Box<[u8]>,
+    backslashes_escape: bool,
+    tokens: Vec<Range<usize>>,
+    statements: HashMap<Place, Option<Rc<Statement>>, FixedState>,
 }
 
 struct Memo {
-    known: HashMap<u64, Known, FixedState>,
+    sources: HashMap<u64, Source, FixedState>,
     bytes: usize,
 }
 
-static MEMO: Local<Memo> = Local::new(Memo { known: HashMap::with_hasher(HASHER), bytes: 0 });
+static MEMO: Local<Memo> = Local::new(Memo { sources: HashMap::with_hasher(HASHER), bytes: 0 });
 
 /// `None` unless `place` is one statement, and a query by itself or after `EXPLAIN` or `PREPARE`.
-pub fn at(source: &CStr, place: Place) -> Option<Rc<Statement>> {
-    let circumstances = (place, scanner::backslashes_escape());
-    let slot = HASHER.hash_one((source.to_bytes(), circumstances));
-    let is_same = |known: &&Known| *known.source == *source.to_bytes() && known.circumstances == circumstances;
-    if let Some(known) = MEMO.borrow().known.get(&slot).filter(is_same) {
-        return known.statement.clone();
-    }
-    // The scanner only allocates, so its error needs no rollback. The text was read once under
-    // other settings, or it would not be here.
-    let tokens = Scratch::new().run(|| error::catch(|| scanner::tokens(source)));
-    let tokens = tokens.map_err(|error| {
-        if error.is_cancellation() {
-            error.raise()
+pub fn at(text: &CStr, place: Place) -> Option<Rc<Statement>> {
+    let (slot, backslashes_escape) = (HASHER.hash_one(text.to_bytes()), scanner::backslashes_escape());
+    let is_same = |source: &Source| *source.text == *text.to_bytes() && source.backslashes_escape == backslashes_escape;
+    let memo = &mut *MEMO.borrow();
+    if !memo.sources.get(&slot).is_some_and(is_same) {
+        // The scanner only allocates, so its error needs no rollback. The text was read once
+        // under other settings, or it would not be here.
+        let tokens = Scratch::new().run(|| error::catch(|| scanner::tokens(text)));
+        let tokens = tokens.unwrap_or_else(|error| if error.is_cancellation() { error.raise() } else { Vec::new() });
+        if memo.bytes > MEMO_BYTES {
+            memo.sources.clear();
+            memo.bytes = 0;
         }
-    });
-    let statement = tokens.ok().and_then(|tokens| Statement::read(source.to_bytes(), &tokens, place)).map(Rc::new);
-    let mut memo = MEMO.borrow();
-    if memo.bytes > MEMO_BYTES {
-        memo.known.clear();
-        memo.bytes = 0;
+        memo.bytes += 4 * size_of::<Statement>() + 2 * text.count_bytes() + size_of_val(&tokens[..]);
+        memo.sources.insert(
+            slot,
+            Source {
+                text: text.to_bytes().into(),
+                backslashes_escape,
+                tokens,
+                statements: HashMap::with_hasher(HASHER),
+            },
+        );
     }
-    memo.bytes += size_of::<Statement>() + 2 * source.count_bytes();
-    memo.known.insert(slot, Known { source: source.to_bytes().into(), circumstances, statement: statement.clone() });
-    statement
+    let Source { text, tokens, statements, .. } = memo.sources.get_mut(&slot)?;
+    statements.entry(place).or_insert_with(|| Statement::read(text, tokens, place).map(Rc::new)).clone()
 }
 
 impl Statement {
@@ -85,7 +89,8 @@ impl Statement {
         };
         let from = usize::try_from(place.start).ok()?;
         let to = if place.len > 0 { from + place.len as usize } else { source.len() };
-        let mut inside = (0..all.len()).filter(|index| (from..to).contains(&all[*index].start) && word(*index) != b";");
+        let [from, to] = [from, to].map(|offset| all.partition_point(|token| token.start < offset));
+        let mut inside = (from..to).filter(|index| word(*index) != b";");
         let first = inside.next()?;
         let last = inside.next_back().unwrap_or(first);
         let is_whole = (first == 0 || word(first - 1) == b";") && matches!(word(last + 1), b"" | b";");

@@ -37,9 +37,8 @@ impl Item {
         // SAFETY: the install script gives the columns these types.
         let bytes = |value: &Value| value.0.map(|value| unsafe { datum::contents(value) }.to_vec());
         // SAFETY: as above.
-        let items = |array: &Value| {
-            array.0.map(|array| unsafe { datum::elements(array) }).unwrap_or_default().into_iter().map(Value)
-        };
+        let elements = |array: &Value| array.0.map(|array| unsafe { datum::elements(array) });
+        let items = |array| elements(array).into_iter().flatten().map(Value);
         let oid = |value: &Value| value.0.map_or(Oid::INVALID, |id| Oid::from(id.value() as u32));
         let texts = |array| items(array).filter_map(|text| bytes(&text)).collect();
         Self {

@@ -50,6 +50,12 @@ fn a_function_that_copes_with_a_missing_table_runs_each_time() {
     db.expect_correct(&call, Status::Bypass);
     db.run("CREATE TABLE later AS SELECT 5 AS n");
     assert_eq!(db.call_correct(&call).value, r#"[{"maybe": 5}]"#);
+
+    db.run(
+        "CREATE FUNCTION typed() RETURNS int LANGUAGE plpgsql AS $$
+         BEGIN EXECUTE 'SELECT NULL::no_type'; RETURN 1; EXCEPTION WHEN undefined_object THEN RETURN 0; END $$",
+    );
+    db.expect_correct(&Call::new("typed", "SELECT typed()"), Status::Bypass);
 }
 
 #[test]

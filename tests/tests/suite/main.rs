@@ -37,6 +37,7 @@ mod outages;
 mod parameters;
 mod plain_auto;
 mod plain_explain;
+mod plain_fallback;
 mod plain_hints;
 mod plain_limits;
 mod plain_protocol;

@@ -37,6 +37,7 @@ fn overloads_neither_run_nor_confuse_granting() {
     let hinted = "SELECT gen_random_uuid() /* cache: ttl=1h */";
     owner.run("SELECT cache_grant('bob')");
     assert_eq!([(); 2].map(|()| bob.answer(hinted).status), [Status::Miss, Status::Hit]);
+    owner.fails("SELECT cache_revoke('pg_database_owner')", "42939");
     owner.run("SELECT cache_revoke('bob')");
     bob.call_fails(&unique(), INSUFFICIENT_PRIVILEGE);
     assert_ne!(bob.value(hinted), bob.value(hinted));
