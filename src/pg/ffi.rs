@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::sys::{
     Datum, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParseState, PlannedStmt, Query, QueryDesc,
-    QueryEnvironment, RawStmt, dsa_area,
+    QueryEnvironment, RawStmt, TupleTableSlot, Tuplestorestate, dsa_area,
 };
 
 /// Declares C functions, each behind [`guard`](super::error::guard).
@@ -54,6 +54,7 @@ guarded! {
     fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn standard_ExecutorFinish(query: *mut QueryDesc);
     fn standard_ExecutorEnd(query: *mut QueryDesc);
+    fn tuplestore_puttupleslot(store: *mut Tuplestorestate, slot: *mut TupleTableSlot);
     fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{ptr, slice};
 
 use super::{Datum, sys};
@@ -90,6 +91,22 @@ impl Drop for Buffer {
             // SAFETY: allocated by palloc and not handed on.
             unsafe { sys::pfree(self.start.cast()) }
         }
+    }
+}
+
+/// Prepares the heap for values of `len` bytes, each of which PostgreSQL copies twice more on its way out.
+///
+/// glibc gives free memory back to the system once there is twice as much as the largest block that
+/// it has seen freed, so every such value would fault all its pages in anew. Freeing one larger
+/// block, untouched, moves that mark.
+#[inline]
+pub fn expect_values_of(len: usize) {
+    /// Past this, glibc no longer moves the mark.
+    const LARGEST_BLOCK_BYTES: usize = 31 << 20;
+    static PREPARED_FOR: AtomicUsize = AtomicUsize::new(32 << 10);
+    if len > PREPARED_FOR.load(Relaxed) {
+        PREPARED_FOR.store(len + len / 4, Relaxed);
+        drop(std::hint::black_box(Vec::<u8>::with_capacity((4 * len).min(LARGEST_BLOCK_BYTES))));
     }
 }
 

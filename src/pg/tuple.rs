@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use serde::{Deserialize, Serialize};
 
 use super::datum::Value;
-use super::{Datum, Oid, compat, sys};
+use super::{Datum, Oid, compat, ffi, sys};
 
 #[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Column {
@@ -180,8 +180,11 @@ impl Slot {
     /// `tuple` is an aligned minimal tuple of the slot's row type, and stays put while the slot holds it.
     #[inline]
     pub unsafe fn hold(self, tuple: *const u8) {
-        // SAFETY: the caller's promise.
-        unsafe { sys::ExecStoreMinimalTuple(tuple.cast_mut().cast(), self.0, false) };
+        unsafe extern "C-unwind" {
+            fn ExecStoreMinimalTuple(tuple: *const u8, slot: *mut sys::TupleTableSlot, should_free: bool);
+        }
+        // SAFETY: the caller's promise; the call raises only for another kind of slot.
+        unsafe { ExecStoreMinimalTuple(tuple, self.0, false) };
     }
 
     /// The values of the row in the slot, valid until it holds another.
@@ -215,7 +218,7 @@ impl Tuplestore {
     #[inline]
     pub fn push(&mut self, row: Slot) {
         // SAFETY: a valid store and a filled slot.
-        unsafe { sys::tuplestore_puttupleslot(self.0, row.0) }
+        unsafe { ffi::tuplestore_puttupleslot(self.0, row.0) }
     }
 
     pub fn push_values(&mut self, descriptor: Descriptor, row: &[Value]) {

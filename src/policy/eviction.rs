@@ -7,8 +7,8 @@ pub const SAMPLE_SIZE: usize = 48;
 
 /// Without a limit, an entry that was once read by everyone would never leave.
 const READS_THAT_COUNT: u64 = 4096;
-/// Shorter times say more about the scheduler than about the query.
-const LEAST_DELTA_US: i64 = 1000;
+/// What a miss costs besides its query. It also evens out the noise in very short times.
+const MISS_COST_US: i64 = 200;
 /// Keeps an entry that has only just been read from outranking every other.
 const LEAST_IDLENESS: f64 = 0.05;
 
@@ -17,5 +17,5 @@ const LEAST_IDLENESS: f64 = 0.05;
 pub fn rank(delta_us: i64, bytes: usize, reads: u64, idleness: f64) -> f64 {
     let root = (idleness + LEAST_IDLENESS).sqrt();
     let likelihood = (reads.min(READS_THAT_COUNT) as f64).sqrt() / (root * root.sqrt());
-    likelihood * delta_us.max(LEAST_DELTA_US) as f64 / bytes as f64
+    likelihood * (delta_us + MISS_COST_US) as f64 / bytes as f64
 }

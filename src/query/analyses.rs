@@ -98,8 +98,14 @@ fn analyze_afresh(text: &[u8], params: &Params, context: &Context, may_wait: boo
 
 /// A hash of the text without its digits and what is in quotes.
 fn outline(text: &[u8]) -> u64 {
-    let unquoted = text.split(|byte| *byte == b'\'').step_by(2).flatten();
-    unquoted.filter(|byte| !byte.is_ascii_digit()).fold(0, |hash: u64, byte| hash.wrapping_mul(33) ^ u64::from(*byte))
+    let (mut hash, mut is_quoted) = (0u64, false);
+    for byte in text {
+        is_quoted ^= *byte == b'\'';
+        if !is_quoted && !byte.is_ascii_digit() {
+            hash = hash.rotate_left(5) ^ u64::from(*byte);
+        }
+    }
+    hash
 }
 
 impl Memo {
@@ -114,9 +120,10 @@ impl Memo {
 impl Analyzed {
     fn new(analysis: Rc<Analysis>, text: &[u8], context: &Context) -> Self {
         // The text has no zero byte, so one marks its end.
-        let types = analysis.param_types.iter().flat_map(|id| id.to_u32().to_ne_bytes());
         let mut input = smallvec::SmallVec::<[u8; 256]>::from_slice(text);
-        input.extend([0, analysis.is_plain.into()].into_iter().chain(types));
+        input.push(0);
+        input.push(analysis.is_plain.into());
+        analysis.param_types.iter().for_each(|id| input.extend_from_slice(&id.to_u32().to_ne_bytes()));
         let digest = *blake3::keyed_hash(&context.shared, &input).as_bytes().first_chunk().expect("32 bytes");
         Self { analysis, digest }
     }

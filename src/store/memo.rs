@@ -46,6 +46,16 @@ struct Memo {
     emptied_at: i64,
 }
 
+impl Memo {
+    #[cold]
+    fn forget(&mut self, store: &Store, slot: u64, now: i64) {
+        if let Some(mut copy) = self.copies.remove(&slot) {
+            copy.report(store, now);
+            self.bytes -= copy.size();
+        }
+    }
+}
+
 static MEMO: Local<Memo> =
     Local::new(Memo { copies: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0, emptied_at: 0 });
 
@@ -61,7 +71,7 @@ pub fn recall(store: &Store, name: &Name, form: Form, now: i64) -> Option<Entry>
         || copy.header.form != form
         || copy.name.bytes != name.bytes
     {
-        copy.report(store, now);
+        memo.forget(store, slot(name, form), now);
         return None;
     }
     copy.unreported_hits += 1;
@@ -81,11 +91,8 @@ pub fn offer(store: &Store, name: &Name, entry: &Entry, hits: u64, now: i64) {
         memo.copies.drain().for_each(|(_, mut copy)| copy.report(store, now));
         (memo.bytes, memo.emptied_at) = (0, now);
     }
-    if let Some(mut old) = memo.copies.remove(&slot) {
-        old.report(store, now);
-        memo.bytes -= old.size();
-    }
     if memo.bytes <= TOTAL_BYTES {
+        memo.forget(store, slot, now);
         let copy = Copy {
             name: name.clone(),
             header: entry.header,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::entry::{Entry, Facts, Form, Header, Kind, Name, Summary};
 use super::node::Node;
 use super::{Store, memo};
-use crate::pg::{Buffer, Oid};
+use crate::pg::{Buffer, Oid, memory};
 
 /// An entry that is being read is not among the first to go, whenever it expired.
 const GRACE_US: i64 = 1_000_000;
@@ -32,6 +32,7 @@ impl Store {
             labels_len: labels.len(),
             stripe: self.stripe(name.hash).load(SeqCst),
         };
+        memory::expect_values_of(body.len());
         // SAFETY: the shard is locked.
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| contents);
         let bytes = Buffer::concat(body.len() + labels.len() + extras.len(), pieces.chain([labels, extras]));
