@@ -63,7 +63,5 @@ CREATE TABLE @extschema@.cache_log (
     pruned_below bigint
 );
 CREATE INDEX cache_log_xid ON @extschema@.cache_log (xid);
-CREATE TYPE @extschema@.cache_log_bell AS ();
 
 COMMENT ON TABLE @extschema@.cache_log IS 'Internal: recent invalidations, which prunes itself';
-COMMENT ON TYPE @extschema@.cache_log_bell IS 'Internal: its invalidation message announces new rows of cache_log';

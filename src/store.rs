@@ -32,6 +32,7 @@ mod validate;
 mod waiting;
 mod writes;
 
+use std::ffi::CStr;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
@@ -50,6 +51,7 @@ use crate::pg::latch::Signal;
 use crate::pg::lwlock::LwLock;
 use crate::pg::{clock, process, random, xact};
 
+const NAME: &CStr = c"pg_stampede";
 const SHARDS: usize = 16;
 const STRIPES: usize = 1024;
 const SIGNALS: usize = 32;
@@ -101,6 +103,11 @@ impl Store {
         STORE.get_or_try_init(|| xact::optional(Self::attach).ok_or(())).ok()
     }
 
+    /// Whether other backends have a store that this one has failed to attach to.
+    pub fn is_out_of_reach() -> bool {
+        STORE.get().is_none() && Area::exists(NAME)
+    }
+
     pub fn if_attached() -> Option<&'static Self> {
         STORE.get()
     }
@@ -111,7 +118,7 @@ impl Store {
     }
 
     fn attach() -> Self {
-        let (area, root) = Area::attach(c"pg_stampede", Self::create_root);
+        let (area, root) = Area::attach(NAME, Self::create_root);
         // A FATAL error runs no destructor, and others may be waiting for this process.
         process::on_exit(|| {
             if let Some(store) = STORE.get() {

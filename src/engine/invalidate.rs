@@ -6,7 +6,7 @@ use super::nesting;
 use super::session::Session;
 use crate::fault::Fault;
 use crate::pg::{catalog, clock, process, xact};
-use crate::store::{Cache, Invalidation, Label};
+use crate::store::{Cache, Invalidation, Label, Store};
 
 pub fn invalidate(selector: Label, is_soft: bool) {
     nesting::refuse_inside_computation(b"cache_invalidate()");
@@ -18,24 +18,31 @@ pub fn invalidate(selector: Label, is_soft: bool) {
         selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
         done += 1;
     }
-    let cache = session.cache();
     if !xact::in_recovery() {
-        return session.log.append(cache, &selectors, is_soft);
+        return session.log.append(|| reach(&session), &selectors, is_soft);
     }
     let soft_at = is_soft.then(clock::now_us);
     let invalidations: Vec<_> = selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect();
-    apply_here(cache, &invalidations);
+    apply_here(reach(&session), &invalidations);
 }
 
 /// Empties this database's cache on this server, at once.
 pub fn clear() {
     nesting::refuse_inside_computation(b"cache_clear()");
-    apply_here(Session::current().cache(), &[Invalidation::EVERYTHING]);
+    apply_here(reach(&Session::current()), &[Invalidation::EVERYTHING]);
+}
+
+/// `None` if this database has nothing cached.
+fn reach(session: &Session) -> Option<Cache> {
+    let cache = session.cache();
+    if cache.is_none() && Store::is_out_of_reach() {
+        Fault::Unreachable.raise();
+    }
+    cache
 }
 
 fn apply_here(cache: Option<Cache>, invalidations: &[Invalidation]) {
-    // Other backends may have entries even though this one cannot reach them.
-    let Some(Cache { store, database }) = cache else { Fault::Unreachable.raise() };
+    let Some(Cache { store, database }) = cache else { return };
     database.last_invalidation_at.store(clock::now_us(), Relaxed);
     store.invalidate(Some(process::database()), invalidations);
 }

@@ -1,8 +1,8 @@
 //! Invalidation as a write.
 //!
-//! An invalidation is a row in `cache_log`, announced by a relcache message. PostgreSQL makes both
-//! follow the transaction, through savepoints and two-phase commit and on to standbys. Whoever
-//! next uses the cache applies the rows of the transactions that have ended since the last time.
+//! An invalidation is a row in `cache_log`, so it follows its transaction through savepoints and
+//! two-phase commit and on to standbys. Whoever next uses the cache applies the rows of the
+//! transactions that have ended since the last time.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +12,7 @@ use crate::pg::lock::Advisory;
 use crate::pg::memory::Scratch;
 use crate::pg::table::{Condition, Row, Sight, Table};
 use crate::pg::xact::{self, Horizon};
-use crate::pg::{Oid, clock, random, watch};
+use crate::pg::{Oid, clock, compat, random};
 use crate::store::{Cache, Invalidation, Label, Labels};
 
 /// Pruning leaves this many rows, for a standby on which nobody has used the cache for a while.
@@ -23,8 +23,6 @@ const PRUNING_LOCK: u64 = 0;
 pub struct Log {
     pub table: Oid,
     pub index: Oid,
-    /// A relation that nobody opens, so that announcing it costs other backends next to nothing.
-    pub bell: Oid,
 }
 
 /// A row of the log.
@@ -77,7 +75,14 @@ impl Record {
 impl Log {
     /// Applies to shared memory every invalidation that has committed.
     #[cold]
-    pub fn drain(&self, Cache { store, database }: Cache) {
+    pub fn drain(&self, cache: Cache) {
+        let (is_standby, ended) = (xact::in_recovery(), compat::ended_transactions());
+        let horizon = self.apply_new_rows(cache);
+        cache.database.note_drained(ended, (!is_standby).then_some(&horizon));
+    }
+
+    /// Returns how far it got.
+    fn apply_new_rows(&self, Cache { store, database }: Cache) -> Horizon {
         let mut scratch = Scratch::new();
         loop {
             let (version, applied) = database.cursor(self.table);
@@ -99,12 +104,12 @@ impl Log {
             };
             if applied.is_some() {
                 if records.is_empty() {
-                    return;
+                    return now;
                 }
                 database.last_invalidation_at.store(clock::now_us(), Relaxed);
             }
             if store.advance(database, version, self.table, &now, &found) {
-                return;
+                return now;
             }
         }
     }
@@ -120,16 +125,15 @@ impl Log {
         records
     }
 
-    pub fn append(&self, cache: Option<Cache>, selectors: &[Label], is_soft: bool) {
+    pub fn append(&self, find_cache: impl FnOnce() -> Option<Cache>, selectors: &[Label], is_soft: bool) {
         xact::require_writable(c"cache_invalidate()");
         let (subtransaction, xid) = xact::assign_ids();
+        // After the id is assigned: a cache that is made from here on expects all running transactions.
+        let cache = find_cache().inspect(|cache| cache.database.expect_invalidation(xid));
         let table = Table::write(self.table);
         for label in selectors.iter().filter(|label| pending::add(subtransaction, xid, **label, is_soft)) {
             Record { xid, selector: label.encode(), soft_at: is_soft.then(clock::timestamp), pruned_below: None }
                 .write(&table);
-        }
-        if pending::needs_announcement(subtransaction) {
-            watch::announce(self.bell);
         }
         if random::draw::<u32>().is_multiple_of(APPENDS_PER_PRUNE) {
             self.prune(cache, &table, xid);

@@ -11,14 +11,13 @@ type Givers = [Option<TransactionId>; 2];
 
 struct Pending {
     transaction: u64,
-    last_subtransaction: Option<TransactionId>,
     exact: BTreeMap<Vec<u8>, Givers>,
     prefixes: BTreeMap<Vec<u8>, Givers>,
 }
 
 impl Pending {
     const fn new(transaction: u64) -> Self {
-        Self { transaction, last_subtransaction: None, exact: BTreeMap::new(), prefixes: BTreeMap::new() }
+        Self { transaction, exact: BTreeMap::new(), prefixes: BTreeMap::new() }
     }
 }
 
@@ -37,11 +36,6 @@ pub fn add(subtransaction: TransactionId, transaction: u64, selector: Label, is_
         givers[usize::from(is_soft)] = Some(subtransaction);
     }
     is_new
-}
-
-/// True once for each run of invalidations in one subtransaction, which share an announcement.
-pub fn needs_announcement(subtransaction: TransactionId) -> bool {
-    PENDING.borrow().last_subtransaction.replace(subtransaction) != Some(subtransaction)
 }
 
 /// Whether this transaction has invalidated something with one of `labels`.

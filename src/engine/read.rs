@@ -29,42 +29,30 @@ pub fn read(request: &Request, form: Form) -> Answer {
         let call = Call::new(request, began_at, true);
         let call = call.as_ref().unwrap_or_else(|error| fail(error.clone()));
         let (mut target, mut found) = (call.target(), None);
-        let target = match target
-            .as_mut()
-            .map_err(|reason| *reason)
-            .and_then(|target| lookup::find(call, target, form, &mut found).map(|()| &*target))
+        if let Ok(located) = &mut target
+            && let Err(reason) = lookup::find(call, located, form, &mut found)
         {
+            target = Err(reason);
+        }
+        let target = match &target {
             Ok(target) => target,
             Err(reason) => {
                 miss.give_up_claim();
-                return trouble.map_or_else(|| serve::uncached(call, form, reason), |(error, _)| fail(error));
+                return trouble.map_or_else(|| serve::uncached(call, form, *reason), |(error, _)| fail(error));
             }
         };
         let freshness = found.as_ref().map(|found| found.freshness(call));
-        if let (Some(found), Some(freshness)) = (&mut found, freshness) {
-            let is_due = freshness != Freshness::Fresh || is_due_early(call, found);
-            let serving = match (freshness, &trouble) {
-                _ if is_due && renewal::renew(call, target, found) => Some((Status::Hit, Some(Reason::Renewed), false)),
-                (Freshness::Fresh, _) if miss.has_waited => Some((Status::Coalesced, None, false)),
-                (Freshness::Fresh, _) => Some((Status::Hit, None, is_due)),
-                (Freshness::Stale, None) => Some((Status::Stale, Some(Reason::Expired), true)),
-                (Freshness::Stale | Freshness::Fallback, Some((_, reason))) => {
-                    Some((Status::StaleIfError, Some(*reason), false))
-                }
-                (Freshness::Fallback, None) => {
-                    outage(call, target, found, 1).map(|_| (Status::StaleIfError, Some(Reason::Failed), false))
-                }
-                (Freshness::Expired, None) => lasting_outage(call, target, found).map(|error| fail(error)),
-                _ => None,
-            };
-            if let Some((status, reason, needs_refresh)) = serving {
-                miss.give_up_claim();
-                if needs_refresh && let Some(computed) = start_refresh(call, target, found, form, status == Status::Hit)
-                {
-                    return serve::computed(call, computed, form, Reason::Refreshed);
-                }
-                return serve::stored(call, target, found, form, status, reason);
+        if let (Some(found), Some(freshness)) = (&mut found, freshness)
+            && let Some(serving) =
+                decide(call, target, found, freshness, trouble.as_ref().map(|(_, reason)| *reason), miss.has_waited)
+        {
+            miss.give_up_claim();
+            if serving.needs_refresh
+                && let Some(computed) = start_refresh(call, target, found, form, serving.status == Status::Hit)
+            {
+                return serve::computed(call, computed, form, Reason::Refreshed);
             }
+            return serve::stored(call, target, found, form, serving.status, serving.reason);
         }
         if let Some((error, _)) = trouble {
             fail(error);
@@ -93,6 +81,38 @@ pub fn read(request: &Request, form: Form) -> Answer {
             fail(error);
         }
     }
+}
+
+struct Serving {
+    status: Status,
+    reason: Option<Reason>,
+    needs_refresh: bool,
+}
+
+/// How to serve what was found, if at all. `trouble` is why this call could get nothing newer.
+#[inline(always)]
+fn decide(
+    call: &Call,
+    target: &Target,
+    found: &mut Found,
+    freshness: Freshness,
+    trouble: Option<Reason>,
+    has_waited: bool,
+) -> Option<Serving> {
+    let is_due = freshness != Freshness::Fresh || is_due_early(call, found);
+    let (status, reason, needs_refresh) = match (freshness, trouble) {
+        _ if is_due && renewal::renew(call, target, found) => (Status::Hit, Some(Reason::Renewed), false),
+        (Freshness::Fresh, _) if has_waited => (Status::Coalesced, None, false),
+        (Freshness::Fresh, _) => (Status::Hit, None, is_due),
+        (Freshness::Stale, None) => (Status::Stale, Some(Reason::Expired), true),
+        (Freshness::Stale | Freshness::Fallback, Some(_)) => (Status::StaleIfError, trouble, false),
+        (Freshness::Fallback, None) if outage(call, target, found, 1).is_some() => {
+            (Status::StaleIfError, Some(Reason::Failed), false)
+        }
+        (Freshness::Expired, None) => fail(lasting_outage(call, target, found)?),
+        _ => return None,
+    };
+    Some(Serving { status, reason, needs_refresh })
 }
 
 /// The stored result, if there is one that [`read`] would serve at once. Never computes or waits.

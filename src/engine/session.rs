@@ -1,6 +1,6 @@
 //! What a backend knows of the extension in its database.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::rc::Rc;
 
@@ -21,8 +21,6 @@ pub struct Session {
     reading_function: Oid,
     pub(super) warming_function: Oid,
     cache: Cell<Option<Cache>>,
-    /// Quiet while the log has nothing new.
-    bell: RefCell<Option<Watch>>,
 }
 
 /// The session, or `None` while the extension is not installed, and until when that holds.
@@ -55,7 +53,7 @@ impl Session {
         let find = |name: &CStr| {
             Some(catalog::find_by_name(cache::RELNAMENSP, name, schema).0).filter(|id| *id != Oid::INVALID)
         };
-        let log = Log { table: find(c"cache_log")?, index: find(c"cache_log_xid")?, bell: find(c"cache_log_bell")? };
+        let log = Log { table: find(c"cache_log")?, index: find(c"cache_log_xid")? };
         let (rules, warm_list) = (find(c"cache_rules")?, find(c"cache_warm_list")?);
         [log.table, log.index, rules, warm_list].into_iter().for_each(|id| watch.add(Topic::Relation(id)));
         Some(Self {
@@ -65,7 +63,6 @@ impl Session {
             reading_function: catalog::find_function(c"cache_rows", schema)?,
             warming_function: catalog::find_function(c"cache_keep_warm", schema)?,
             cache: Cell::new(None),
-            bell: RefCell::new(None),
         })
     }
 
@@ -83,11 +80,8 @@ impl Session {
     pub fn cache(&self) -> Option<Cache> {
         let cache = self.cache.get().or_else(|| self.attach())?;
         cache.store.follow_configuration();
-        if !self.bell.borrow().as_ref().is_some_and(Watch::is_quiet) {
-            let mut bell = Watch::begin();
-            bell.add(Topic::Relation(self.log.bell));
+        if cache.database.needs_drain() {
             self.log.drain(cache);
-            self.bell.replace(Some(bell));
         }
         Some(cache)
     }
@@ -96,7 +90,10 @@ impl Session {
     fn attach(&self) -> Option<Cache> {
         let store = Store::get()?;
         store.follow_configuration();
-        self.cache.set(store.database().map(|database| Cache { store, database }));
-        self.cache.get()
+        let cache = Cache { store, database: store.database()? };
+        // The log may be a new one.
+        self.log.drain(cache);
+        self.cache.set(Some(cache));
+        Some(cache)
     }
 }

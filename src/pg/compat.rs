@@ -1,6 +1,7 @@
 //! Everything that differs between PostgreSQL 15, 16, 17 and 18.
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{ptr, slice};
 
 use super::ffi::guarded;
@@ -214,16 +215,16 @@ pub unsafe fn set_signal_handler(signal: c_int, handler: SignalHandler) {
     unsafe { pqsignal(signal, handler) }
 }
 
-/// Goes up, under the lock that snapshots take, whenever a transaction that wrote ends.
+/// Goes up as a transaction that wrote becomes visible as ended, under the lock that snapshots take.
+#[inline]
 pub fn ended_transactions() -> u64 {
-    const PROC_ARRAY_LOCK: usize = 4;
-    // SAFETY: shared memory that every backend has, read under its lock.
+    // SAFETY: one aligned word of shared memory that every backend has.
     unsafe {
-        let _lock = super::lwlock::LwLock::built_in(PROC_ARRAY_LOCK).shared();
         #[cfg(any(feature = "pg15", feature = "pg16"))]
-        return (*sys::ShmemVariableCache).xactCompletionCount;
+        let variables = sys::ShmemVariableCache;
         #[cfg(any(feature = "pg17", feature = "pg18"))]
-        return (*sys::TransamVariables).xactCompletionCount;
+        let variables = sys::TransamVariables;
+        AtomicU64::from_ptr(&raw mut (*variables).xactCompletionCount).load(SeqCst)
     }
 }
 

@@ -22,6 +22,19 @@ struct Anchor {
     root: Pointer,
 }
 
+fn with_anchor<T>(name: &CStr, act: impl FnOnce(&mut Anchor) -> T) -> T {
+    // SAFETY: the anchor is used under its lock only.
+    unsafe {
+        let _lock = LwLock::built_in(ADDIN_SHMEM_INIT_LOCK).exclusive();
+        let mut found = false;
+        let anchor = sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &mut found).cast::<Anchor>();
+        if !found {
+            anchor.write(Anchor { tranche: sys::LWLockNewTrancheId(), handle: 0, root: 0 });
+        }
+        act(&mut *anchor)
+    }
+}
+
 pub struct Area {
     area: *mut sys::dsa_area,
     pub tranche: i32,
@@ -31,16 +44,8 @@ impl Area {
     /// Attaches for the life of this process, and returns the root. The first caller creates the
     /// area and its root. Raises when there is no room; a later call may then succeed.
     pub fn attach(name: &'static CStr, create_root: impl FnOnce(&Self) -> Pointer) -> (Self, Pointer) {
-        // SAFETY: the anchor is used under its lock only. An area that is not yet pinned goes
-        // with the rollback that follows an error.
-        unsafe {
-            let _lock = LwLock::built_in(ADDIN_SHMEM_INIT_LOCK).exclusive();
-            let mut found = false;
-            let anchor = sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &mut found).cast::<Anchor>();
-            if !found {
-                anchor.write(Anchor { tranche: sys::LWLockNewTrancheId(), handle: 0, root: 0 });
-            }
-            let anchor = &mut *anchor;
+        // SAFETY: an area that is not yet pinned goes with the rollback that follows an error.
+        with_anchor(name, |anchor| unsafe {
             sys::LWLockRegisterTranche(anchor.tranche, name.as_ptr());
             let area = memory::in_context(sys::TopMemoryContext, || match anchor.root {
                 0 => compat::create_area(anchor.tranche),
@@ -54,7 +59,11 @@ impl Area {
             }
             sys::dsa_pin_mapping(area);
             (this, anchor.root)
-        }
+        })
+    }
+
+    pub fn exists(name: &'static CStr) -> bool {
+        with_anchor(name, |anchor| anchor.root != 0)
     }
 
     /// `None` at the size limit. Raises when the system has no room, holding locks that only a

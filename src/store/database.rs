@@ -1,7 +1,7 @@
 //! What the store keeps for each database: counters, and how far its invalidation log is applied.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use super::shard::Removed;
@@ -9,7 +9,7 @@ use super::{Invalidation, Store};
 use crate::pg::dsa::Pointer;
 use crate::pg::lwlock::LwLock;
 use crate::pg::xact::Horizon;
-use crate::pg::{Oid, catalog, clock, process};
+use crate::pg::{Oid, catalog, clock, compat, process};
 
 /// In the order of the columns of `cache_stats`.
 #[derive(Clone, Copy)]
@@ -52,6 +52,13 @@ pub struct Database {
     next: Cell<Pointer>,
     id: Oid,
     cursor: LwLock<Cursor>,
+    /// The newest transaction that has written to the log.
+    newest_invalidator: AtomicU64,
+    /// All earlier transactions had ended at a drain. Stays zero on a standby, which cannot tell
+    /// who is writing to the log.
+    drained_below: AtomicU64,
+    /// The server's count of ended transactions before the last drain.
+    ended_at_drain: AtomicU64,
     pub last_invalidation_at: AtomicI64,
     pub last_complaint_at: AtomicI64,
     stats_reset: AtomicI64,
@@ -81,6 +88,31 @@ impl Database {
     pub fn reset_counters(&self) {
         self.lanes.iter().flatten().for_each(|counter| counter.store(0, Relaxed));
         self.stats_reset.store(clock::timestamp(), Relaxed);
+    }
+
+    /// Call it before the transaction commits.
+    pub fn expect_invalidation(&self, xid: u64) {
+        self.newest_invalidator.fetch_max(xid, SeqCst);
+    }
+
+    /// Whether the log may have committed rows that have not been applied. A message would come a
+    /// moment after the commit is visible; the count of ended transactions changes with it.
+    #[inline]
+    pub fn needs_drain(&self) -> bool {
+        self.newest_invalidator.load(SeqCst) >= self.drained_below.load(SeqCst)
+            && self.ended_at_drain.load(SeqCst) != compat::ended_transactions()
+    }
+
+    /// `ended` was read before the drain, and `horizon` is how far it got, if on a primary.
+    pub fn note_drained(&self, ended: u64, horizon: Option<&Horizon>) {
+        self.ended_at_drain.fetch_max(ended, SeqCst);
+        if let Some(horizon) = horizon {
+            // Transactions from before this record or a promotion, prepared ones too, gave no notice.
+            if self.drained_below.load(SeqCst) == 0 {
+                self.expect_invalidation(Horizon::including_newest().next - 1);
+            }
+            self.drained_below.fetch_max(horizon.running.first().copied().unwrap_or(horizon.next), SeqCst);
+        }
     }
 
     /// The cursor's version, and its position if it is a cursor over `log`.

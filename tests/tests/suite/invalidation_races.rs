@@ -145,3 +145,23 @@ fn beside_a_counting_writer_the_cache_is_never_behind_the_direct_read() {
     readers.into_iter().for_each(Pending::finish);
     assert!(db.holds("SELECT hits + coalesced > 0 FROM cache_stats"));
 }
+
+#[test]
+fn whoever_has_seen_a_write_has_seen_its_invalidation() {
+    let (cluster, mut db) = start();
+    db.fill(&sum());
+    let writer = cluster.connect().start(
+        "DO $$ BEGIN FOR n IN 1..3000 LOOP
+             UPDATE t SET v = v + 1 WHERE id = 1; PERFORM cache_invalidate('sum'); COMMIT;
+         END LOOP; END $$",
+    );
+    db.run(&format!(
+        "DO $$ DECLARE direct bigint := 0; cached bigint; BEGIN WHILE direct < 3030 LOOP
+             direct := (SELECT sum(v) FROM t);
+             cached := (SELECT * FROM cache_rows_as(NULL::bigint, {}));
+             ASSERT cached >= direct, format('cached %s after direct %s', cached, direct);
+         END LOOP; END $$",
+        sum().arguments()
+    ));
+    writer.finish();
+}
