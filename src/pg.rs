@@ -29,6 +29,6 @@ pub mod watch;
 pub mod xact;
 
 pub use error::Error;
-pub use local::Local;
+pub use local::{Bounded, Local};
 pub use memory::Buffer;
 pub use pgrx::pg_sys::{self as sys, Datum, Oid};

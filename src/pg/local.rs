@@ -1,6 +1,10 @@
 //! State private to one backend.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use foldhash::fast::FixedState;
 
 /// A static for what a hit touches, where even an uncontended mutex shows, and for what is not
 /// `Send`. Other statics use `parking_lot`; an error that unwinds poisons neither.
@@ -18,5 +22,38 @@ impl<T> Local<T> {
     #[inline]
     pub fn borrow(&self) -> RefMut<'_, T> {
         self.0.borrow_mut()
+    }
+}
+
+/// A map that starts over when it has grown past a size, so a backend's memory levels off.
+pub struct Bounded<K, V> {
+    map: HashMap<K, V, FixedState>,
+    bytes: usize,
+    limit_bytes: usize,
+}
+
+impl<K: Eq + Hash, V> Bounded<K, V> {
+    pub const fn new(limit_bytes: usize) -> Self {
+        Self { map: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0, limit_bytes }
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: &K) -> Option<&mut V> {
+        self.map.get_mut(key)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes > self.limit_bytes
+    }
+
+    /// `heap_bytes` is what the value owns elsewhere.
+    pub fn insert(&mut self, key: K, value: V, heap_bytes: usize) {
+        if self.is_full() {
+            self.map.clear();
+            self.bytes = 0;
+        }
+        // A table is between half and seven eighths full, and the allocator has overhead too.
+        self.bytes += 3 * size_of::<(K, V)>() + heap_bytes;
+        self.map.insert(key, value);
     }
 }

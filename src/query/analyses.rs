@@ -1,6 +1,5 @@
 //! The analyses that this backend keeps, each until the catalogs change under it.
 
-use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -10,10 +9,7 @@ use super::analysis::Analysis;
 use super::context::{self, Context};
 use super::observe;
 use super::params::Params;
-use crate::pg::{Error, Local, datum, guc, xact};
-
-/// A backend forgets its analyses when they reach this size.
-const MEMO_BYTES: usize = 4 << 20;
+use crate::pg::{Bounded, Error, Local, datum, guc, xact};
 
 /// A query's text, analyzed.
 #[derive(Clone)]
@@ -23,17 +19,13 @@ pub struct Analyzed {
     pub digest: [u8; 16],
 }
 
-struct Memo {
-    by_text: HashMap<u64, (Box<[u8]>, Analyzed), FixedState>,
-    /// The last analysis of a text with this outline. Texts that differ only in their literals
-    /// nearly always have the same.
-    by_outline: HashMap<u64, Rc<Analysis>, FixedState>,
-    bytes: usize,
-}
+/// A text, and the same analyzed.
+type Known = (Box<[u8]>, Analyzed);
 
-const HASHER: FixedState = FixedState::with_seed(0);
-static MEMO: Local<Memo> =
-    Local::new(Memo { by_text: HashMap::with_hasher(HASHER), by_outline: HashMap::with_hasher(HASHER), bytes: 0 });
+static BY_TEXT: Local<Bounded<u64, Known>> = Local::new(Bounded::new(3 << 20));
+/// The last analysis of a text with each outline. Texts that differ only in their literals nearly
+/// always have the same.
+static BY_OUTLINE: Local<Bounded<u64, Rc<Analysis>>> = Local::new(Bounded::new(1 << 20));
 
 /// Gives the errors that preparing the query would, and refuses one that has side effects.
 /// Unless it `may_wait`, a table that is locked is an error.
@@ -50,37 +42,33 @@ pub fn analyze(
     let context = context::current();
     let hasher = FixedState::with_seed(context.local as u64 ^ u64::from(params.is_plain));
     let slot = params.types().fold(hasher.hash_one(text), |hash, id| hash.rotate_left(7) ^ u64::from(id.to_u32()));
-    if let Some((known_text, known)) = MEMO.borrow().by_text.get(&slot)
+    if let Some((known_text, known)) = BY_TEXT.borrow().get(&slot)
         && **known_text == *text
         && known.analysis.holds_for(&context, params)
     {
         return Ok(known.clone());
     }
     let outline = hasher.hash_one(outline(text));
-    let similar = MEMO
+    let similar = BY_OUTLINE
         .borrow()
-        .by_outline
         .get(&outline)
+        .map(|similar| &*similar)
         .filter(|similar| params.values.is_empty() && similar.holds_for(&context, params))
         .cloned();
     if let Some(guess) = similar.clone().map(|analysis| Analyzed::new(analysis, text, &context)).filter(is_proven) {
-        MEMO.borrow().remember_if_room(slot, text, &guess);
+        // A guess is cheap to make again, so it displaces nothing.
+        let mut by_text = BY_TEXT.borrow();
+        if !by_text.is_full() {
+            by_text.insert(slot, (text.into(), guess.clone()), text.len());
+        }
         return Ok(guess);
     }
     let analysis = analyze_afresh(text, params, &context, may_wait)?;
-    let mut memo = MEMO.borrow();
-    if memo.bytes > MEMO_BYTES {
-        memo.by_text.clear();
-        memo.by_outline.clear();
-        memo.bytes = 0;
-    }
-    let analysis = similar.filter(|similar| similar.is_same_as(&analysis)).unwrap_or_else(|| {
-        memo.bytes += analysis.size();
-        Rc::new(analysis)
-    });
-    memo.by_outline.insert(outline, analysis.clone());
-    let analyzed = Analyzed::new(analysis, text, &context);
-    memo.remember_if_room(slot, text, &analyzed);
+    let (size, same) = (analysis.size(), similar.filter(|similar| similar.is_same_as(&analysis)));
+    let added_bytes = if same.is_some() { 0 } else { size };
+    let analyzed = Analyzed::new(same.unwrap_or_else(|| Rc::new(analysis)), text, &context);
+    BY_OUTLINE.borrow().insert(outline, analyzed.analysis.clone(), added_bytes);
+    BY_TEXT.borrow().insert(slot, (text.into(), analyzed.clone()), text.len() + added_bytes);
     Ok(analyzed)
 }
 
@@ -106,15 +94,6 @@ fn outline(text: &[u8]) -> u64 {
         }
     }
     hash
-}
-
-impl Memo {
-    fn remember_if_room(&mut self, slot: u64, text: &[u8], analyzed: &Analyzed) {
-        if self.bytes <= MEMO_BYTES {
-            self.bytes += 3 * size_of::<(u64, Box<[u8]>, Analyzed)>() + text.len();
-            self.by_text.insert(slot, (text.into(), analyzed.clone()));
-        }
-    }
 }
 
 impl Analyzed {

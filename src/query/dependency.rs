@@ -4,7 +4,6 @@
 //! dependency has a stamp, a hash of the transactions that wrote its rows: any committed change
 //! gives another stamp, in every backend alike, while VACUUM and ANALYZE update rows in place.
 
-use std::collections::HashMap;
 use std::ffi::CStr;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -15,9 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::pg::catalog::{self, Cache, cache};
 use crate::pg::table::{Condition, Sight, Table};
 use crate::pg::watch::{Topic, Watch};
-use crate::pg::{Local, Oid, compat, process, sys, xact};
-
-const MEMO_LIMIT: usize = 20_000;
+use crate::pg::{Bounded, Local, Oid, compat, process, sys, xact};
 
 pub const PG_AUTHID: Oid = Oid::from_u32(1260);
 pub const PG_AUTH_MEMBERS: Oid = Oid::from_u32(1261);
@@ -90,8 +87,7 @@ pub struct Stamp {
     pub watch: Option<Watch>,
 }
 
-static STAMPS: Local<HashMap<Dependency, Rc<Stamp>, FixedState>> =
-    Local::new(HashMap::with_hasher(FixedState::with_seed(0)));
+static STAMPS: Local<Bounded<Dependency, Rc<Stamp>>> = Local::new(Bounded::new(2 << 20));
 
 /// The same in every backend.
 pub fn hash(value: impl Hash) -> u64 {
@@ -115,11 +111,7 @@ impl Dependency {
             is_uncommitted: reader.is_uncommitted,
             watch: reader.watch,
         });
-        let mut stamps = STAMPS.borrow();
-        if stamps.len() >= MEMO_LIMIT {
-            stamps.clear();
-        }
-        stamps.insert(self, stamp.clone());
+        STAMPS.borrow().insert(self, stamp.clone(), size_of::<Stamp>());
         stamp
     }
 }

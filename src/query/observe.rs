@@ -1,9 +1,7 @@
 //! Learning what opaque functions use by watching the statements that they parse as they run.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
-use foldhash::fast::FixedState;
 use once_cell::sync::OnceCell;
 use serde::{Deserialize, Serialize};
 
@@ -14,9 +12,7 @@ use super::seal::Seal;
 use crate::fault::Fault;
 use crate::pg::node::{self, Node};
 use crate::pg::watch::Watch;
-use crate::pg::{Local, error, ffi, guc, sys, utility};
-
-const VERIFIED_BYTES: usize = 512 << 10;
+use crate::pg::{Bounded, Local, error, ffi, guc, sys, utility};
 
 /// What a computation's opaque functions used.
 #[derive(Serialize, Deserialize)]
@@ -137,13 +133,7 @@ pub fn pass_outward(footprint: &Footprint) {
 /// Encoded, decoded, and until when it holds.
 type Known = (Box<[u8]>, Rc<Observation>, Watch);
 
-struct Verified {
-    observations: HashMap<u64, Known, FixedState>,
-    bytes: usize,
-}
-
-static VERIFIED: Local<Verified> =
-    Local::new(Verified { observations: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0 });
+static VERIFIED: Local<Bounded<u64, Known>> = Local::new(Bounded::new(1 << 20));
 
 impl Observation {
     /// Of everything in `footprints`, as the catalogs stand now.
@@ -165,7 +155,7 @@ impl Observation {
     /// Decodes a stored observation, if what it names is still the same for this backend.
     pub fn verify(encoded: &[u8]) -> Option<Rc<Self>> {
         let slot = dependency::hash(encoded);
-        if let Some((bytes, known, watch)) = VERIFIED.borrow().observations.get(&slot)
+        if let Some((bytes, known, watch)) = VERIFIED.borrow().get(&slot)
             && **bytes == *encoded
             && watch.is_quiet()
         {
@@ -177,13 +167,11 @@ impl Observation {
             return None;
         }
         if seal.is_watched {
-            let mut verified = VERIFIED.borrow();
-            if verified.bytes > VERIFIED_BYTES {
-                verified.observations.clear();
-                verified.bytes = 0;
-            }
-            verified.bytes += size_of::<Self>() + encoded.len();
-            verified.observations.insert(slot, (encoded.into(), this.clone(), seal.watch));
+            VERIFIED.borrow().insert(
+                slot,
+                (encoded.into(), this.clone(), seal.watch),
+                size_of::<Self>() + 4 * encoded.len(),
+            );
         }
         Some(this)
     }

@@ -11,10 +11,9 @@ use foldhash::quality::FixedState;
 
 use crate::api::duration;
 use crate::pg::memory::Scratch;
-use crate::pg::{Local, error, scanner, xact};
+use crate::pg::{Bounded, Local, error, scanner, xact};
 use crate::policy::hint::{self, Hint, Malformed};
 
-const MEMO_BYTES: usize = 1 << 20;
 const HASHER: FixedState = FixedState::with_seed(0);
 
 /// Where PostgreSQL says that a statement lies in its text. A length of zero means the rest.
@@ -45,39 +44,23 @@ struct Source {
     statements: HashMap<Place, Option<Rc<Statement>>, FixedState>,
 }
 
-struct Memo {
-    sources: HashMap<u64, Source, FixedState>,
-    bytes: usize,
-}
-
-static MEMO: Local<Memo> = Local::new(Memo { sources: HashMap::with_hasher(HASHER), bytes: 0 });
+static SOURCES: Local<Bounded<u64, Source>> = Local::new(Bounded::new(1 << 20));
 
 /// `None` unless `place` is one statement, and a query by itself or after `EXPLAIN` or `PREPARE`.
 pub fn at(text: &CStr, place: Place) -> Option<Rc<Statement>> {
     let (slot, backslashes_escape) = (HASHER.hash_one(text.to_bytes()), scanner::backslashes_escape());
     let is_same = |source: &Source| *source.text == *text.to_bytes() && source.backslashes_escape == backslashes_escape;
-    let memo = &mut *MEMO.borrow();
-    if !memo.sources.get(&slot).is_some_and(is_same) {
+    let mut sources = SOURCES.borrow();
+    if !sources.get(&slot).is_some_and(|source| is_same(source)) {
         // The scanner only allocates, so its error needs no rollback. The text was read once
         // under other settings, or it would not be here.
         let tokens = Scratch::new().run(|| error::catch(|| scanner::tokens(text)));
         let tokens = tokens.unwrap_or_else(|error| if error.is_cancellation() { error.raise() } else { Vec::new() });
-        if memo.bytes > MEMO_BYTES {
-            memo.sources.clear();
-            memo.bytes = 0;
-        }
-        memo.bytes += 4 * size_of::<Statement>() + 2 * text.count_bytes() + size_of_val(&tokens[..]);
-        memo.sources.insert(
-            slot,
-            Source {
-                text: text.to_bytes().into(),
-                backslashes_escape,
-                tokens,
-                statements: HashMap::with_hasher(HASHER),
-            },
-        );
+        let bytes = size_of::<Statement>() + 2 * text.count_bytes() + size_of_val(&tokens[..]);
+        let statements = HashMap::with_hasher(HASHER);
+        sources.insert(slot, Source { text: text.to_bytes().into(), backslashes_escape, tokens, statements }, bytes);
     }
-    let Source { text, tokens, statements, .. } = memo.sources.get_mut(&slot)?;
+    let Source { text, tokens, statements, .. } = sources.get(&slot)?;
     statements.entry(place).or_insert_with(|| Statement::read(text, tokens, place).map(Rc::new)).clone()
 }
 

@@ -249,3 +249,20 @@ fn a_database_without_the_extension_commits_as_ever_and_is_tracked_once_it_has_i
     writer.run("COMMIT PREPARED 'write'");
     assert_eq!(reader.fill_correct(&exact(&sum())), r#"[{"sum": 34}]"#);
 }
+
+/// A commit becomes visible before extensions are told, so nothing may be trusted from its start.
+#[test]
+fn a_commit_that_is_under_way_already_counts_as_a_write() {
+    let builder = Cluster::builder().preload().setting("synchronous_standby_names", "absent");
+    let (cluster, mut db) = start_with(builder.setting("synchronous_commit", "local"));
+    let call = sum().with("invalidate_on_write => true");
+    db.fill_correct(&call);
+    let writer = connect_after(&cluster, "postgres", "SET synchronous_commit = on");
+    let pid = writer.pid();
+    let commit = writer.start("UPDATE t SET v = v + 1");
+    db.wait_until("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')");
+    let before = db.expect_correct(&call, Status::Miss);
+    db.cancel_backend(pid);
+    commit.finish();
+    assert_ne!(db.expect_correct(&call, Status::Miss), before);
+}
