@@ -33,6 +33,7 @@ pub fn inject(run: &Run, cluster: &mut Cluster, random: &mut StdRng) {
         if kills < planned_kills && run.progress() > KILLING_SHARE * (kills + 1) as f64 / planned_kills as f64 {
             kill(run, cluster, &mut db, random);
             (db, kills) = (cluster.connect(), kills + 1);
+            run.is_killing.store(kills < planned_kills, SeqCst);
         }
         let preferred = *VICTIMS.choose(random).expect("a kind of victim");
         if !signal(run, &mut db, preferred, random) {
