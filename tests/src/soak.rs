@@ -62,8 +62,8 @@ struct Run {
     has_failed: AtomicBool,
     /// Odd from just before a kill until the server is back.
     crash_phase: AtomicU32,
-    /// Kills are still to come.
-    is_killing: AtomicBool,
+    /// Kills or the first faults are still to come.
+    is_behind: AtomicBool,
     /// The errors that each process has been given cause for, by process id and SQLSTATE.
     excuses: Mutex<HashMap<(i32, &'static str), u32>>,
     report: Mutex<Report>,
@@ -82,7 +82,7 @@ impl Soak {
             began_at: Instant::now(),
             has_failed: AtomicBool::new(false),
             crash_phase: AtomicU32::new(0),
-            is_killing: AtomicBool::new(true),
+            is_behind: AtomicBool::new(true),
             excuses: Mutex::default(),
             report: Mutex::default(),
         };
@@ -123,8 +123,8 @@ impl Run {
     /// The share of the duration that has passed.
     fn progress(&self) -> f64 {
         let elapsed = self.began_at.elapsed().div_duration_f64(self.soak.duration);
-        // On a busy machine the kills come late, and their victims must still be there.
-        if self.is_killing.load(SeqCst) { elapsed.min(0.4) } else { elapsed }
+        // On a busy machine the faults come late, and their victims must still be there.
+        if self.is_behind.load(SeqCst) { elapsed.min(0.4) } else { elapsed }
     }
 
     fn goes_on(&self) -> bool {

@@ -17,6 +17,8 @@ const SECONDS_PER_KILL: u64 = 200;
 /// A kill restarts the server and so hides any leak: all come within this share of the run.
 const KILLING_SHARE: f64 = 0.3;
 
+const FEWEST_ROUNDS: u32 = 30;
+
 const READERS: (&str, &str) = ("reader", "application_name IN ('reader', 'veteran')");
 const VICTIMS: &[(&str, &str)] = &[
     READERS,
@@ -33,8 +35,8 @@ pub fn inject(run: &Run, cluster: &mut Cluster, random: &mut StdRng) {
         if kills < planned_kills && run.progress() > KILLING_SHARE * (kills + 1) as f64 / planned_kills as f64 {
             kill(run, cluster, &mut db, random);
             (db, kills) = (cluster.connect(), kills + 1);
-            run.is_killing.store(kills < planned_kills, SeqCst);
         }
+        run.is_behind.store(kills < planned_kills || round < FEWEST_ROUNDS, SeqCst);
         let preferred = *VICTIMS.choose(random).expect("a kind of victim");
         if !signal(run, &mut db, preferred, random) {
             signal(run, &mut db, READERS, random);

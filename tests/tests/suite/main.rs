@@ -60,7 +60,6 @@ mod schema_changes;
 mod schemas;
 mod shapes;
 mod simulation;
-mod soak;
 mod stale;
 mod standbys;
 mod surface;

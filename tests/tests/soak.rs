@@ -1,4 +1,6 @@
 //! Short runs of the soak, which makes its own checks. These add that it did its work.
+//!
+//! A binary of its own, since its 64 busy connections would starve the tests about lifetimes.
 
 use std::time::Duration;
 
