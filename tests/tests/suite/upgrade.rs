@@ -45,6 +45,11 @@ impl OldServer {
     }
 
     fn upgrade_into(&self, new: &mut Cluster) {
+        // 15.20 gives every column an option, `pg_attver`, that releases of later majors from before
+        // it cannot restore, with or without this extension.
+        if self.bindir != Installation::get().bindir() {
+            self.connect(SUPERUSER).run("UPDATE pg_attribute SET attoptions = NULL WHERE attrelid >= 16384");
+        }
         stdout_of(self.command("pg_ctl").arg("stop"));
         new.stop();
         let mut pg_upgrade = Installation::get().server_command("pg_upgrade", new.directory());
