@@ -138,6 +138,12 @@ impl<'a> Call<'a> {
         self.request.scope.is_some()
     }
 
+    /// Its query's, and those of what its opaque functions were seen to use.
+    #[inline]
+    pub fn traits_with(&self, observed: Option<&Footprint>) -> Traits {
+        self.analysis.footprint.traits | observed.map_or(Traits::empty(), |seen| seen.traits)
+    }
+
     /// The key first.
     #[inline]
     pub fn own_labels(&self) -> impl Iterator<Item = Label<'_>> + Clone {

@@ -121,8 +121,7 @@ impl<'a> Landing<'a> {
     }
 
     fn traits(&self) -> Traits {
-        self.call.analysis.footprint.traits
-            | self.observation.as_ref().map_or(Traits::empty(), |seen| seen.footprint.traits)
+        self.call.traits_with(self.observation.as_ref().map(|seen| &seen.footprint))
     }
 
     /// Whether others may have what this computation gave. If not, tells the waiters what to do.

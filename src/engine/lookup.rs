@@ -132,7 +132,7 @@ impl Found {
     }
 
     pub fn traits(&self, call: &Call) -> Traits {
-        call.analysis.footprint.traits | self.observation.as_ref().map_or(Traits::empty(), |seen| seen.footprint.traits)
+        call.traits_with(self.observation.as_ref().map(|seen| &seen.footprint))
     }
 
     /// Tells the computation that made this call, if one did, what it is given.
@@ -155,5 +155,5 @@ impl Found {
 pub fn miss_reason(found: Option<&Found>) -> Reason {
     let Some(found) = found else { return Reason::Absent };
     let timing = found.entry.facts().timing;
-    found.flaw.unwrap_or(if timing.is_void || timing.expired_at != 0 { Reason::Invalidated } else { Reason::Expired })
+    found.flaw.unwrap_or(if timing.is_invalidated() { Reason::Invalidated } else { Reason::Expired })
 }

@@ -33,7 +33,7 @@ pub fn refresh_after(request: &Request, moment: i64) -> Result<bool, Reason> {
             Err(reason) => break (Status::Bypass, reason),
         };
         let timing = found.as_ref().filter(|found| found.flaw.is_none()).map(|found| found.entry.facts().timing);
-        if timing.is_some_and(|timing| timing.began_at > moment && !timing.is_void && timing.expired_at == 0) {
+        if timing.is_some_and(|timing| timing.began_at > moment && !timing.is_invalidated()) {
             break (Status::Coalesced, Reason::Refreshed);
         }
         match miss.step(&call, &target, Form::Rows, found.as_ref()) {

@@ -16,7 +16,7 @@ pub fn is_renewable(call: &Call) -> bool {
 /// read has changed.
 pub fn renew(call: &Call, target: &Target, found: &mut Found) -> bool {
     let facts = *found.entry.facts();
-    let is_intact = found.flaw.is_none() && !facts.timing.is_void && facts.timing.expired_at == 0;
+    let is_intact = found.flaw.is_none() && !facts.timing.is_invalidated();
     let is_unchanged = |writes: &Writes| {
         !writes.changed_since(process::database(), &call.analysis.footprint.relations, facts.timing.began_at)
     };

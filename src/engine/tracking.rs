@@ -11,7 +11,7 @@ use crate::store::Writes;
 pub fn objection(call: &Call, observed: Option<&Footprint>, current_at: impl FnOnce() -> i64) -> Option<Reason> {
     let writes = Writes::get()?;
     let (known, is_exact) = (&call.analysis.footprint, call.options.invalidate_on_write);
-    let traits = known.traits | observed.map_or(Traits::empty(), |seen| seen.traits);
+    let traits = call.traits_with(observed);
     if !is_exact && !traits.contains(Traits::ROW_SECURITY) {
         return None;
     }

@@ -24,14 +24,22 @@ pub fn optional<T>(body: impl FnOnce() -> T) -> Option<T> {
     }
 }
 
+/// Like [`rolled_back`], but raises an error that says nothing about `body`, such as a deadlock.
+pub fn trial<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
+    match rolled_back(body) {
+        Err(error) if error.is_circumstantial() => error.raise(),
+        outcome => outcome,
+    }
+}
+
 /// Like [`rolled_back`], but read-only, with a snapshot, and with no way to change role.
 pub fn sandboxed<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
     rolled_back(|| {
         let (role, flags) = user();
-        // SAFETY: the rollback restores the mode, the user and the snapshot stack.
+        become_user(role, flags);
+        // SAFETY: the rollback restores the mode and the snapshot stack.
         unsafe {
             sys::XactReadOnly = true;
-            sys::SetUserIdAndSecContext(role, flags | sys::SECURITY_LOCAL_USERID_CHANGE as i32);
             sys::CommandCounterIncrement();
             sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
         }

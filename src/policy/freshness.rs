@@ -44,6 +44,12 @@ impl Timing {
         if self.expired_at == 0 { natural } else { natural.min(self.expired_at) }
     }
 
+    /// Hard or soft.
+    #[inline]
+    pub fn is_invalidated(&self) -> bool {
+        self.is_void || self.expired_at != 0
+    }
+
     /// Of several soft invalidations the first counts, so that none lengthens a stale window.
     pub fn expire_at(&mut self, at: i64) {
         if self.expired_at == 0 || at < self.expired_at {
@@ -60,7 +66,7 @@ impl Timing {
     pub fn judge(&self, options: &Options, call_began_at: i64) -> Freshness {
         let within_lifetime = call_began_at - self.as_of <= self.lifetime_us(options);
         // A computation that began after the call did saw every commit that the call must see.
-        let undisturbed = self.began_at > call_began_at || (!self.is_void && self.expired_at == 0);
+        let undisturbed = self.began_at > call_began_at || !self.is_invalidated();
         if within_lifetime && undisturbed {
             return Freshness::Fresh;
         }

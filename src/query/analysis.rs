@@ -95,8 +95,13 @@ impl Analysis {
     /// transaction has changed something that it depends on.
     #[inline]
     pub fn fingerprint(&self) -> Option<u64> {
-        let of = |seal: &Seal| (!seal.is_uncommitted).then_some(seal.objects.wrapping_add(self.shape));
+        let of = |seal: &Seal| (!seal.is_uncommitted).then_some(self.fingerprint_under(seal));
         if self.seal.is_watched { of(&self.seal) } else { of(&Seal::of(&self.footprint)) }
+    }
+
+    #[inline]
+    fn fingerprint_under(&self, seal: &Seal) -> u64 {
+        seal.objects.wrapping_add(self.shape)
     }
 
     /// Whether the catalogs still are as they were when [`Self::fingerprint`] gave `earlier`.
@@ -105,7 +110,7 @@ impl Analysis {
             return true;
         }
         let seal = Seal::of(&self.footprint);
-        (seal.objects.wrapping_add(self.shape), seal.resolution) == (earlier, self.seal.resolution)
+        (self.fingerprint_under(&seal), seal.resolution) == (earlier, self.seal.resolution)
     }
 
     pub(super) fn size(&self) -> usize {

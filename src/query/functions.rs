@@ -131,7 +131,7 @@ impl Collector {
 
     /// The body may name what does not exist and never be reached, so an error only means "unreadable".
     fn follow_body(&mut self, function: &Function, call: Option<Node>, in_policy: bool) -> bool {
-        let outcome = xact::rolled_back(|| {
+        let outcome = xact::trial(|| {
             if function.prosecdef {
                 xact::become_user(function.proowner, xact::user().1);
             }
@@ -154,10 +154,7 @@ impl Collector {
                 self.walk(query, in_policy);
             }
         });
-        match outcome {
-            Err(error) if error.is_circumstantial() => error.raise(),
-            outcome => outcome.is_ok(),
-        }
+        outcome.is_ok()
     }
 
     fn rewritten_body<'tree>(&mut self, function: &Function, call: Option<Node>) -> Vec<Node<'tree>> {

@@ -181,10 +181,7 @@ impl Params {
     /// Strings take the implied type, or text where none is implied. An integer that is used once
     /// widens to the implied type, so that `42` and `'42'` are the same value.
     pub(super) fn resolve<'tree>(&self, statement: &Statement<'tree>, uses: &[usize]) -> (Node<'tree>, Vec<Oid>) {
-        let implied = |mut types: Vec<Oid>| match xact::rolled_back(|| _ = statement.rewrite(&mut types)) {
-            Err(error) if error.is_circumstantial() => error.raise(),
-            outcome => outcome.map(|()| types),
-        };
+        let implied = |mut types: Vec<Oid>| xact::trial(|| _ = statement.rewrite(&mut types)).map(|()| types);
         let mut types: Vec<Oid> = self.types().collect();
         while types.contains(&sys::UNKNOWNOID)
             && let Err(error) = implied(types.clone())

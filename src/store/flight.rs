@@ -58,6 +58,10 @@ pub(super) struct Record {
 }
 
 impl Record {
+    fn size_with(part_lens: [usize; 3]) -> usize {
+        size_of::<Self>() + part_lens.iter().sum::<usize>()
+    }
+
     fn part(&self, index: usize) -> &[u8] {
         let offset: usize = self.part_lens[..index].iter().sum();
         // SAFETY: the layout that `register` made.
@@ -138,7 +142,7 @@ impl Store {
     fn register(&'static self, plan: &Plan, lock: Option<Advisory>) -> Option<Flight> {
         let parts = [&plan.name.bytes, plan.labels.as_bytes(), plan.query];
         let part_lens = parts.map(<[u8]>::len);
-        let mut space = self.reserve(&[size_of::<Record>() + part_lens.iter().sum::<usize>()], f64::INFINITY)?;
+        let mut space = self.reserve(&[Record::size_with(part_lens)], f64::INFINITY)?;
         let pointer = space.next_piece();
         // SAFETY: the allocation is ours alone, and has room for all that is written here.
         let record = unsafe {
@@ -215,7 +219,7 @@ impl Store {
         let mut first = self.shared.flights.0.exclusive();
         let Some((_, record)) = self.flights(&first).find(|(place, _)| *place == pointer) else { return };
         let (next, hash, waiters) = (record.next.get(), record.hash, record.waiters.get());
-        let size = size_of::<Record>() + record.part_lens.iter().sum::<usize>();
+        let size = Record::size_with(record.part_lens);
         let previous =
             self.flights(&first).find(|(_, other)| other.next.get() == pointer).map(|(_, other)| other.next.set(next));
         if previous.is_none() {
@@ -232,7 +236,7 @@ impl Store {
     }
 
     pub(super) fn flight_bytes(&self) -> usize {
-        let size = |(_, record): (Pointer, &Record)| size_of::<Record>() + record.part_lens.iter().sum::<usize>();
+        let size = |(_, record): (Pointer, &Record)| Record::size_with(record.part_lens);
         self.flights(&self.shared.flights.0.shared()).map(size).sum()
     }
 }

@@ -93,11 +93,21 @@ impl Writes {
             WRITES.store(writes, Relaxed);
         });
         commit::subscribe(Handlers {
-            before_commit: |tables| Self::get().into_iter().zip([tables]).for_each(|(this, tables)| this.mark(tables)),
-            before_prepare: |tables| {
-                Self::get().into_iter().zip([tables]).for_each(|(this, tables)| this.prepare(tables))
+            before_commit: |tables| {
+                if let Some(this) = Self::get() {
+                    this.mark(tables);
+                }
             },
-            after_end: |has_committed| Self::get().into_iter().for_each(|this| this.settle(has_committed)),
+            before_prepare: |tables| {
+                if let Some(this) = Self::get() {
+                    this.prepare(tables);
+                }
+            },
+            after_end: |has_committed| {
+                if let Some(this) = Self::get() {
+                    this.settle(has_committed);
+                }
+            },
         });
     }
 

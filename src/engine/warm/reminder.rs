@@ -75,7 +75,7 @@ fn is_in_place(store: &Store, (name, observation, is_exact): Subject) -> bool {
     let watched = if is_whole { &footprint.relations } else { &footprint.policy_relations };
     let is_written =
         Writes::get().is_some_and(|writes| writes.changed_since(process::database(), watched, timing.began_at));
-    !is_written && !timing.is_void && timing.expired_at == 0
+    !is_written && !timing.is_invalidated()
 }
 
 impl Reminder {
