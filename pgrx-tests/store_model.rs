@@ -9,7 +9,7 @@ mod tests {
 
     use crate::pg::{Oid, clock};
     use crate::policy::freshness::Timing;
-    use crate::store::{Draft, Facts, Form, Invalidation, Label, Labels, Name, Store};
+    use crate::store::{Draft, Facts, Form, Invalidation, Label, Labels, Layout, Name, Store};
 
     const KEYS: [&[u8]; 6] = [b"", b"a", b"ab", b"abc", b"b", b"ba"];
     /// Around the places where a value gains another piece.
@@ -20,6 +20,14 @@ mod tests {
         facts: Facts,
         labels: Vec<u8>,
         bodies: [Vec<u8>; 3],
+        layout: Option<Layout>,
+    }
+
+    impl Expected {
+        fn messages_in(&self, layout: Layout) -> Vec<u8> {
+            let mask = 1 + u8::from(Some(layout) == Layout::new(Form::Rows, [true].into_iter()));
+            self.bodies[0].iter().map(|byte| byte ^ mask).collect()
+        }
     }
 
     struct Run {
@@ -67,7 +75,7 @@ mod tests {
                 bodies: [&rows, &[], &[]],
             };
             assert!(self.store.publish(None, &self.name(number), &draft));
-            self.model.insert(number, Expected { facts, labels, bodies: [rows, Vec::new(), Vec::new()] });
+            self.model.insert(number, Expected { facts, labels, bodies: [rows, Vec::new(), Vec::new()], layout: None });
         }
 
         fn add_form(&mut self, number: u8) {
@@ -77,6 +85,18 @@ mod tests {
             if expected.bodies[form as usize].is_empty() {
                 expected.bodies[form as usize] = body;
             }
+        }
+
+        fn layout(&mut self, form: Form) -> Layout {
+            Layout::new(form, [self.random.random()].into_iter()).unwrap()
+        }
+
+        fn add_messages(&mut self, number: u8) {
+            let (layout, name) = (self.layout(Form::Rows), self.name(number));
+            let Some(expected) = self.model.get_mut(&number) else { return };
+            let messages = expected.messages_in(layout);
+            self.store.add_messages(&name, &expected.facts, layout, &messages, usize::MAX);
+            expected.layout = Some(layout);
         }
 
         fn invalidate(&mut self) {
@@ -101,17 +121,22 @@ mod tests {
         /// Often enough, at times, for the entry to enter this backend's memo.
         fn check_reads(&mut self, number: u8) {
             let (name, form) = (self.name(number), *Form::ALL.choose(&mut self.random).unwrap());
+            let layout = Some(self.layout(form)).filter(|_| self.random.random());
             for _ in 0..*[1, 40].choose(&mut self.random).unwrap() {
-                let (entry, expected) = (self.store.read(&name, form, clock::now_us()), self.model.get(&number));
+                let (entry, expected) =
+                    (self.store.read(&name, form, layout, clock::now_us()), self.model.get(&number));
                 assert_eq!(entry.is_some(), expected.is_some());
                 let (Some(entry), Some(expected)) = (entry, expected) else { return };
                 let body = [form, Form::Rows]
                     .map(|form| &expected.bodies[form as usize])
                     .into_iter()
                     .find(|body| !body.is_empty());
-                assert!(entry.body() == body.unwrap());
+                // The memo may still have messages whose place others have taken.
+                assert!(entry.header.layout == layout || (entry.header.layout.is_none() && layout != expected.layout));
+                let messages = entry.header.layout.map(|layout| expected.messages_in(layout));
+                assert!(entry.body() == messages.as_ref().or(body).unwrap());
                 assert_eq!((entry.labels().as_bytes(), entry.extras()), (&expected.labels[..], &[number][..]));
-                assert_eq!(entry.facts().timing.expired_at, expected.facts.timing.expired_at);
+                assert!(entry.facts().timing.expired_at == expected.facts.timing.expired_at);
                 self.store.count_hit(&name, &entry, clock::now_us());
             }
         }
@@ -138,6 +163,7 @@ mod tests {
                     store.remove(&run.name(number));
                     run.model.remove(&number);
                 }
+                22..28 => run.add_messages(number),
                 _ => {}
             }
             run.check_reads(number);

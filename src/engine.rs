@@ -5,6 +5,7 @@ mod answer;
 mod call;
 mod caller;
 mod coalesce;
+mod delivery;
 mod failure;
 mod invalidate;
 mod job;

@@ -32,6 +32,7 @@ extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["a
 pub extern "C-unwind" fn _PG_init() {
     config::register();
     query::install_hooks();
+    pg::outlet::install_hook();
     if pg::preload::is_in_progress() {
         store::Writes::install();
         api::install_plain_select_hooks();

@@ -1,6 +1,7 @@
 //! Wrappers for PostgreSQL's C interface. Nothing here knows about the cache.
 
 pub mod catalog;
+pub mod client;
 pub mod clock;
 pub mod commit;
 pub mod compat;
@@ -18,6 +19,7 @@ pub mod lock;
 pub mod lwlock;
 pub mod memory;
 pub mod node;
+pub mod outlet;
 pub mod preload;
 pub mod process;
 pub mod random;

@@ -13,6 +13,7 @@ mod json;
 mod objects;
 mod observe;
 mod params;
+mod printing;
 mod records;
 mod rows;
 mod seal;

@@ -39,7 +39,7 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 use once_cell::sync::OnceCell;
 
 pub use database::{Cache, Counter};
-pub use entry::{Draft, Entry, Facts, Form, Kind, Name, Summary};
+pub use entry::{Draft, Entry, Facts, Form, Header, Kind, Layout, Name, Summary};
 pub use flight::{Claim, Ending, Flight, Plan};
 pub use invalidate::Invalidation;
 pub use label::{Label, Labels};

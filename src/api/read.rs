@@ -2,7 +2,7 @@
 
 use super::arguments::request;
 use crate::engine::{self, Answer};
-use crate::pg::datum::Value;
+use crate::pg::datum::{VARLENA_HEADER_BYTES, Value};
 use crate::pg::fmgr::{Arguments, export};
 use crate::store::Form;
 
@@ -12,16 +12,23 @@ export!(cache_get_or_compute, cache_json, cache_peek);
 fn value(answer: Answer) -> Value {
     match answer {
         Answer::Value(json) => json.into(),
+        Answer::Sent => Value::NULL,
         Answer::Rows(_) => unreachable!("a JSON form was asked for"),
     }
 }
 
 fn cache_get_or_compute(arguments: Arguments) -> Value {
-    value(engine::read(&request(arguments), Form::Jsonb))
+    value(engine::read(&request(arguments), Form::Jsonb, arguments.outlet()))
 }
 
 fn cache_json(arguments: Arguments) -> Value {
-    value(engine::read(&request(arguments), Form::Json))
+    match (engine::read(&request(arguments), Form::Json, None), arguments.outlet()) {
+        (Answer::Value(json), Some(outlet)) => {
+            outlet.send_json(&json[VARLENA_HEADER_BYTES..]);
+            Value::NULL
+        }
+        (answer, _) => value(answer),
+    }
 }
 
 fn cache_peek(arguments: Arguments) -> Value {

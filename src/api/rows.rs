@@ -12,10 +12,12 @@ use crate::store::Form;
 export!(cache_rows, cache_rows_as);
 
 fn cache_rows(arguments: Arguments) -> Value {
-    let expected = arguments.expected_columns();
-    let Answer::Rows(mut rows) = engine::read(&request(arguments), Form::Rows) else {
-        unreachable!("rows were asked for")
+    let mut rows = match engine::read(&request(arguments), Form::Rows, arguments.outlet()) {
+        Answer::Rows(rows) => rows,
+        Answer::Sent => return arguments.empty_set(),
+        Answer::Value(_) => unreachable!("rows were asked for"),
     };
+    let expected = arguments.expected_columns();
     if let Some(expected) = &expected {
         check_fit(&rows.columns, &expected.iter().flatten().collect::<Vec<_>>());
     }

@@ -8,6 +8,8 @@ pub enum Answer {
     Rows(Rows),
     /// A whole `json` or `jsonb` value.
     Value(Buffer),
+    /// The client has it already, through the outlet that the caller gave.
+    Sent,
 }
 
 /// Rows, and the JSON forms made from them so far.

@@ -11,7 +11,7 @@ use super::{nesting, pending, tracking};
 use crate::pg::xact;
 use crate::policy::freshness::Freshness;
 use crate::query::{self, Observation, Traits};
-use crate::store::{Entry, Form, Label, Name};
+use crate::store::{Entry, Form, Label, Layout, Name};
 
 /// What an entry carries beyond its facts. Most carry nothing.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -63,9 +63,15 @@ pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8
 /// Which settings an opaque function reads is known only from an entry. Where the caller's differ
 /// from that entry's, its values extend the target's name, and the search goes on from there.
 #[inline(always)]
-pub fn find(call: &Call, target: &mut Target, form: Form, found: &mut Option<Found>) -> Result<(), Reason> {
+pub fn find(
+    call: &Call,
+    target: &mut Target,
+    form: Form,
+    layout: Option<Layout>,
+    found: &mut Option<Found>,
+) -> Result<(), Reason> {
     loop {
-        *found = target.cache.store.read(&target.name, form, call.began_at).map(Found::new);
+        *found = target.cache.store.read(&target.name, form, layout, call.began_at).map(Found::new);
         let Some(found) = found else { return Ok(()) };
         let (Verdict::OtherSettings, Some(observation)) = (found.examine(call, target)?, &found.observation) else {
             return Ok(());
@@ -78,13 +84,13 @@ pub fn find(call: &Call, target: &mut Target, form: Form, found: &mut Option<Fou
 /// [`find`], for callers that are not in a hurry.
 pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
     let (mut target, mut found) = (call.target()?, None);
-    find(call, &mut target, form, &mut found)?;
+    find(call, &mut target, form, None, &mut found)?;
     Ok((target, found))
 }
 
 /// The entry under `name`, if it has no flaw for this caller.
 pub fn find_flawless(call: &Call, target: &Target, name: &Name) -> Option<Found> {
-    let mut found = Found::new(target.cache.store.read(name, Form::Rows, call.began_at)?);
+    let mut found = Found::new(target.cache.store.read(name, Form::Rows, None, call.began_at)?);
     (matches!(found.examine(call, target), Ok(Verdict::Theirs)) && found.flaw.is_none()).then_some(found)
 }
 

@@ -3,11 +3,13 @@
 use super::answer::Answer;
 use super::call::{Call, Target};
 use super::coalesce::{self, Miss, Step};
+use super::delivery::Delivery;
 use super::lead::{Computed, Failed};
 use super::lookup::{self, Found, locate};
 use super::report::{self, Reason, Status, fail};
 use super::request::Request;
 use super::{failure, job, nesting, renewal, serve};
+use crate::pg::outlet::Outlet;
 use crate::pg::{Error, clock, random};
 use crate::policy::freshness::Freshness;
 use crate::policy::refresh::{self, WORKER_COST_US};
@@ -18,8 +20,9 @@ use crate::store::{Counter, Form};
 const LASTING_FAILURES: u32 = 4;
 
 /// The result in `form`, from the store, from another's computation or from this call's own.
+/// A stored result may go straight to `outlet`.
 #[inline]
-pub fn read(request: &Request, form: Form) -> Answer {
+pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
     let began_at = clock::now_us();
     let mut miss = Miss::default();
     // What to raise unless an old result may stand in for it.
@@ -28,9 +31,10 @@ pub fn read(request: &Request, form: Form) -> Answer {
     loop {
         let call = Call::new(request, began_at, true);
         let call = call.as_ref().unwrap_or_else(|error| fail(error.clone()));
+        let delivery = outlet.and_then(|outlet| Delivery::new(call, form, outlet));
         let (mut target, mut found) = (call.target(), None);
         if let Ok(located) = &mut target
-            && let Err(reason) = lookup::find(call, located, form, &mut found)
+            && let Err(reason) = lookup::find(call, located, form, delivery.map(|delivery| delivery.layout), &mut found)
         {
             target = Err(reason);
         }
@@ -52,7 +56,7 @@ pub fn read(request: &Request, form: Form) -> Answer {
             {
                 return serve::computed(call, computed, form, Reason::Refreshed);
             }
-            return serve::stored(call, target, found, form, serving.status, serving.reason);
+            return serve::stored(call, target, found, form, delivery, serving.status, serving.reason);
         }
         if let Some((error, _)) = trouble {
             fail(error);
@@ -141,7 +145,7 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         Freshness::Stale => (Status::Stale, Some(Reason::Expired)),
         _ => return missed(Status::Miss, lookup::miss_reason(Some(found))),
     };
-    Some(serve::stored(&call, &target, found, form, status, reason))
+    Some(serve::stored(&call, &target, found, form, None, status, reason))
 }
 
 /// Raises an error that no old result may cover up.

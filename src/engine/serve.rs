@@ -2,14 +2,15 @@
 
 use super::answer::{Answer, Forms};
 use super::call::{Call, Target};
+use super::delivery::Delivery;
 use super::lead::Computed;
 use super::lookup::Found;
 use super::nesting;
 use super::report::{Reason, Status, fail};
 use crate::config;
-use crate::pg::{guc, lock, xact};
+use crate::pg::{client, guc, lock, xact};
 use crate::query::{self, Footprint, Rows, Traits};
-use crate::store::{Counter, Form, Labels};
+use crate::store::{Counter, Form, Header, Labels};
 
 #[inline(always)]
 pub fn stored(
@@ -17,22 +18,41 @@ pub fn stored(
     target: &Target,
     found: &mut Found,
     form: Form,
+    delivery: Option<Delivery>,
     status: Status,
     reason: Option<Reason>,
 ) -> Answer {
     let (store, facts) = (target.cache.store, *found.entry.facts());
-    store.count_hit(&target.name, &found.entry, call.began_at);
+    let hits = store.count_hit(&target.name, &found.entry, call.began_at);
     target.cache.database.count(Counter::TimeSavedUs, facts.timing.delta_us as u64);
     found.pass_outward(call);
     call.report(status, reason, facts.timing.as_of);
+    client::expect(found.entry.body().len());
+    let Header { layout, has_messages, .. } = found.entry.header;
+    match delivery {
+        Some(delivery) if layout.is_some() => delivery.replay(found.entry.body(), &facts),
+        Some(delivery) if Delivery::is_due(hits, has_messages) && (form == Form::Rows || shares_json(call, found)) => {
+            delivery.record(in_form(call, target, found, form), target, &facts)
+        }
+        _ => in_form(call, target, found, form),
+    }
+}
+
+fn shares_json(call: &Call, found: &Found) -> bool {
+    !found.traits(call).contains(Traits::OWN_JSON)
+}
+
+/// The entry gets `form` if it lacks it.
+#[inline(always)]
+fn in_form(call: &Call, target: &Target, found: &mut Found, form: Form) -> Answer {
     if found.entry.header.form != Form::Rows {
         return Answer::Value(found.entry.take_body());
     }
-    let is_shared = !found.traits(call).contains(Traits::OWN_JSON);
     let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.take_body()));
-    if form != Form::Rows && is_shared {
+    if form != Form::Rows && shares_json(call, found) {
         forms.make(form);
-        store.add_form(&target.name, &facts, form, forms.bytes(form), config::max_entry_bytes());
+        let limit = config::max_entry_bytes();
+        target.cache.store.add_form(&target.name, found.entry.facts(), form, forms.bytes(form), limit);
     }
     forms.into_answer(form)
 }

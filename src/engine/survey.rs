@@ -17,7 +17,7 @@ pub fn entries(Cache { store, .. }: Cache, is_visible: impl Fn(Oid) -> bool) -> 
     let now = clock::now_us();
     store.summaries(process::database(), now).into_iter().filter(move |summary| is_visible(summary.facts.role)).map(
         move |summary| {
-            let setback = store.read(&call::setback_name(store, &summary.name), Form::Rows, now);
+            let setback = store.read(&call::setback_name(store, &summary.name), Form::Rows, None, now);
             let error = setback
                 .filter(|setback| setback.facts().kind == Kind::Failure)
                 .and_then(|setback| failure::decode(&setback));

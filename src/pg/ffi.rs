@@ -56,6 +56,7 @@ guarded! {
     fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn tuplestore_puttupleslot(store: *mut Tuplestorestate, slot: *mut TupleTableSlot);
     fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
+    fn pq_putmessage_v2(first: c_char, rest: *const u8, len: usize) -> c_int;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;
     fn pgstat_get_xact_stack_level(level: c_int) -> *mut c_void;

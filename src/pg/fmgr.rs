@@ -2,6 +2,7 @@
 
 use super::datum::{self, Value};
 use super::memory::Scratch;
+use super::outlet::Outlet;
 use super::tuple::{Column, Descriptor, Tuplestore};
 use super::{Datum, Oid, memory, sys};
 
@@ -93,6 +94,13 @@ impl<'call> Arguments<'call> {
         unsafe { sys::get_fn_expr_argtype((*self.call).flinfo, (self.skipped + index) as i32) }
     }
 
+    /// The way to the client, if this call's result is its statement's.
+    #[inline]
+    pub fn outlet(self) -> Option<Outlet> {
+        // SAFETY: a call from SQL has its function's description.
+        Outlet::of_function(unsafe { &*(*self.call).flinfo })
+    }
+
     pub fn triggering_relation(self) -> Oid {
         // SAFETY: null or a node, whose tag is checked.
         let trigger = unsafe { (*self.call).context.as_ref() }.filter(|node| node.type_ == sys::NodeTag::T_TriggerData);
@@ -136,6 +144,12 @@ impl<'call> Arguments<'call> {
                 ResultSet { rows, descriptor, scratch: None }
             })
         }
+    }
+
+    /// The result of a set-returning function that has no rows to return.
+    pub fn empty_set(self) -> Value {
+        self.set_info().isDone = sys::ExprDoneCond::ExprEndResult;
+        Value::NULL
     }
 
     fn set_info(self) -> &'call mut sys::ReturnSetInfo {

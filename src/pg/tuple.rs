@@ -161,6 +161,18 @@ impl Slot {
         Self(unsafe { sys::MakeSingleTupleTableSlot(descriptor.0, &raw const sys::TTSOpsMinimalTuple) })
     }
 
+    /// Holds these values, which must outlive its use.
+    pub fn of(descriptor: Descriptor, row: &[Value]) -> Self {
+        let this = Self::new(descriptor);
+        // SAFETY: the arrays match the descriptor, and so those of the slot, which is empty.
+        descriptor.with_arrays(row, |values, nulls| unsafe {
+            (*this.0).tts_values.copy_from_nonoverlapping(values, row.len());
+            (*this.0).tts_isnull.copy_from_nonoverlapping(nulls, row.len());
+            sys::ExecStoreVirtualTuple(this.0);
+        });
+        this
+    }
+
     /// # Safety
     /// `slot` stays valid while the result is in use.
     pub unsafe fn borrowed(slot: *mut sys::TupleTableSlot) -> Self {

@@ -4,7 +4,8 @@ use super::options::Options;
 
 /// When a result was made and what has happened to it since.
 #[derive(Clone, Copy, Default)]
-#[repr(C)]
+// Unpadded, since every entry has one.
+#[repr(C, packed(2))]
 pub struct Timing {
     /// Just before the computation took its snapshot.
     pub began_at: i64,

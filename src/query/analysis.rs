@@ -8,6 +8,7 @@ use super::context::Context;
 use super::dependency::{self, Dependency};
 use super::footprint::{Footprint, Traits};
 use super::params::Params;
+use super::printing;
 use super::seal::Seal;
 use super::statement::{self, Statement};
 use crate::fault::Fault;
@@ -19,6 +20,8 @@ use crate::pg::{Oid, sys, xact};
 pub struct Analysis {
     pub param_types: Vec<Oid>,
     pub columns: Rc<[Column]>,
+    /// The columns print the same for all who share an entry.
+    pub prints_alike: bool,
     pub footprint: Footprint,
     pub(super) is_plain: bool,
     context: u128,
@@ -64,6 +67,7 @@ impl Analysis {
         let Footprint { traits, relations, policy_relations, settings, .. } = &footprint;
         Self {
             shape: dependency::hash((&columns, traits, relations, policy_relations, settings, &param_types)),
+            prints_alike: columns.iter().all(|column| printing::prints_alike(column.type_id)),
             columns: columns.into(),
             context: context.local,
             given_types: params.types().collect(),

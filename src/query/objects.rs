@@ -3,28 +3,12 @@
 use super::collector::Collector;
 use super::dependency::{self, DOMAIN_CONSTRAINTS, Dependency, Resolution};
 use super::footprint::Traits;
+use super::printing::names_objects;
 use crate::pg::node::Node;
 use crate::pg::{Oid, catalog, sys};
 
 /// The table access method whose writes are known to show in a transaction's statistics.
 const HEAP: Oid = Oid::from_u32(2);
-
-/// Whether values of this built-in type, or its elements, print as the names of objects.
-fn names_objects(type_id: Oid) -> bool {
-    use sys::*;
-    const TYPES: [Oid; 9] = [
-        REGCLASSOID,
-        REGPROCOID,
-        REGPROCEDUREOID,
-        REGNAMESPACEOID,
-        REGROLEOID,
-        REGOPEROID,
-        REGOPERATOROID,
-        REGCOLLATIONOID,
-        REGTYPEOID,
-    ];
-    TYPES.contains(&type_id) || catalog::data_type(type_id).is_some_and(|array| TYPES.contains(&array.typelem))
-}
 
 impl Collector {
     pub(super) fn read_relation(&mut self, id: Oid, with_children: bool, in_policy: bool) {

@@ -97,7 +97,8 @@ impl Collector {
                 | T_RowExpr
                 | T_CoerceToDomain
         );
-        if has_type {
+        // Every text search names a configuration, which is printed only if it is a column.
+        if has_type && !matches!(node.expression_type(), sys::REGCONFIGOID | sys::REGDICTIONARYOID) {
             self.use_type(node.expression_type(), in_policy);
         }
         if matches!(node.tag(), T_TableSampleClause | T_TableFunc) || compat::is_sql_json(node.tag()) {

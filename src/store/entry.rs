@@ -1,5 +1,7 @@
 //! What the store holds, as its callers see it.
 
+use std::num::NonZeroU64;
+
 use smallvec::SmallVec;
 
 use super::label::Labels;
@@ -38,10 +40,39 @@ impl Form {
     pub const ALL: [Self; 3] = [Self::Rows, Self::Json, Self::Jsonb];
 }
 
+/// What decides the messages that a client gets for a result: its form, and which columns are binary.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout(NonZeroU64);
+
+impl Layout {
+    pub(super) const BYTES: usize = size_of::<Self>();
+    const FORM_BITS: usize = 2;
+
+    /// The last bit stands for all further columns, so `None` if those differ.
+    #[inline]
+    pub fn new(form: Form, are_binary: impl Iterator<Item = bool>) -> Option<Self> {
+        let mut bits = form as u64 + 1;
+        for (bit, is_binary) in (Self::FORM_BITS..).zip(are_binary) {
+            match bit {
+                ..64 => bits |= u64::from(is_binary) << bit,
+                _ if is_binary == (bits >> 63 == 1) => {}
+                _ => return None,
+            }
+        }
+        NonZeroU64::new(bits).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn bits(self) -> u64 {
+        self.0.get()
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Facts {
     pub timing: Timing,
+    pub kind: Kind,
     /// Of the catalog rows that the query's text depends on.
     pub fingerprint: u64,
     /// By the options of whoever stored it. Readers go by their own.
@@ -51,7 +82,6 @@ pub struct Facts {
     pub database: Oid,
     pub role: Oid,
     pub rows: u32,
-    pub kind: Kind,
 }
 
 /// An entry to be stored.
@@ -72,8 +102,12 @@ pub struct Header {
     pub facts: Facts,
     /// The form of the body: the one asked for if it is stored, or else rows.
     pub form: Form,
+    /// The body is a client's messages, in the layout that was asked for.
+    pub layout: Option<Layout>,
     /// By [`Form`].
     pub stored_forms: [bool; 3],
+    /// In whatever layout.
+    pub has_messages: bool,
     pub(super) body_len: usize,
     pub(super) labels_len: usize,
     pub(super) stripe: u32,
@@ -84,8 +118,16 @@ pub struct Entry {
     pub header: Header,
     /// The body, the labels and the extras.
     pub(super) bytes: Buffer,
-    /// The memo has counted this read as a hit already.
-    pub(super) is_counted: bool,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// Which has counted this read as a hit already.
+    Memo,
+    Shared,
+    /// In place of a form or layout that is not stored.
+    Substitute,
 }
 
 impl Entry {
@@ -94,6 +136,7 @@ impl Entry {
         &self.header.facts
     }
 
+    #[inline]
     pub fn body(&self) -> &[u8] {
         &self.bytes[..self.header.body_len]
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use foldhash::fast::FixedState;
 
 use super::Store;
-use super::entry::{Entry, Form, Header, Name};
+use super::entry::{Entry, Form, Header, Layout, Name, Origin};
 use crate::pg::{Buffer, Local};
 
 const TOTAL_BYTES: usize = 4 << 20;
@@ -59,26 +59,26 @@ impl Memo {
 static MEMO: Local<Memo> =
     Local::new(Memo { copies: HashMap::with_hasher(FixedState::with_seed(0)), bytes: 0, emptied_at: 0 });
 
-fn slot(name: &Name, form: Form) -> u64 {
-    name.hash ^ form as u64
+fn slot(name: &Name, form: Form, layout: Option<Layout>) -> u64 {
+    name.hash ^ layout.map_or(form as u64, |layout| !layout.bits())
 }
 
 #[inline(always)]
-pub fn recall(store: &Store, name: &Name, form: Form, now: i64) -> Option<Entry> {
+pub fn recall(store: &Store, name: &Name, form: Form, layout: Option<Layout>, now: i64) -> Option<Entry> {
     let mut memo = MEMO.borrow();
-    let copy = memo.copies.get_mut(&slot(name, form))?;
+    let copy = memo.copies.get_mut(&slot(name, form, layout))?;
     if copy.header.stripe != store.stripe(name.hash).load(SeqCst)
-        || copy.header.form != form
+        || (copy.header.form, copy.header.layout) != (form, layout)
         || copy.name.bytes != name.bytes
     {
-        memo.forget(store, slot(name, form), now);
+        memo.forget(store, slot(name, form, layout), now);
         return None;
     }
     copy.unreported_hits += 1;
     if now - copy.reported_at > REPORT_EVERY_US {
         copy.report(store, now);
     }
-    Some(Entry { header: copy.header, bytes: Buffer::copy_of(&copy.bytes), is_counted: true })
+    Some(Entry { header: copy.header, bytes: Buffer::copy_of(&copy.bytes), origin: Origin::Memo })
 }
 
 pub fn offer(store: &Store, name: &Name, entry: &Entry, hits: u64, now: i64) {
@@ -86,7 +86,7 @@ pub fn offer(store: &Store, name: &Name, entry: &Entry, hits: u64, now: i64) {
         return;
     }
     let mut memo = MEMO.borrow();
-    let slot = slot(name, entry.header.form);
+    let slot = slot(name, entry.header.form, entry.header.layout);
     if memo.bytes > TOTAL_BYTES && now - memo.emptied_at > TURNOVER_US {
         memo.copies.drain().for_each(|(_, mut copy)| copy.report(store, now));
         (memo.bytes, memo.emptied_at) = (0, now);

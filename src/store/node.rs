@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 use std::slice;
-use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 
 use super::Store;
 use super::blob::{self, Blob};
 use super::chains::Link;
-use super::entry::{Draft, Facts, Form, Name};
+use super::entry::{Draft, Facts, Form, Layout, Name};
 use super::label::{Label, Labels};
 use super::space::Reservation;
 use crate::pg::Oid;
@@ -21,12 +21,15 @@ pub struct Head {
     pub facts: Cell<Facts>,
     pub first_stored_at: Cell<i64>,
     pub hits: AtomicU64,
-    /// The store's count of stored bytes at the last read.
-    pub read_at: AtomicU64,
     pub useful_until: AtomicI64,
     /// No refresh starts before this.
     pub retry_at: AtomicI64,
+    /// By [`Form`].
     pub bodies: [Cell<Blob>; 3],
+    /// A [`Layout`], and the messages that a client got in it.
+    pub messages: Cell<Blob>,
+    /// The store's count of stored kilobytes at the last read.
+    pub read_at: AtomicU32,
     /// The name's link has the other half.
     high_hash: u32,
     labels_len: u32,
@@ -96,11 +99,12 @@ impl<'a> Node<'a> {
             facts: Cell::new(draft.facts),
             first_stored_at: Cell::new(draft.facts.timing.began_at),
             hits: AtomicU64::new(0),
-            read_at: AtomicU64::new(0),
+            read_at: AtomicU32::new(0),
             useful_until: AtomicI64::new(draft.useful_until),
             retry_at: AtomicI64::new(0),
             failures: AtomicU16::new(0),
             bodies: draft.bodies.map(|body| Cell::new(Blob::write(store, &mut space, body))),
+            messages: Cell::default(),
             name_len: name.bytes.len().try_into().expect("a long name is hashed"),
             labels_len: draft.labels.as_bytes().len() as u32,
             extras_len: draft.extras.len() as u32,
@@ -175,12 +179,23 @@ impl<'a> Node<'a> {
         self.head.bodies[form as usize].get()
     }
 
+    #[inline]
+    pub fn has_messages_in(self, store: &Store, layout: Layout) -> bool {
+        // SAFETY: the node is private or locked.
+        let first = unsafe { self.head.messages.get().pieces(store) }.next();
+        first.is_some_and(|(_, contents)| contents.starts_with(&layout.bits().to_ne_bytes()))
+    }
+
+    pub fn blobs(self) -> impl Iterator<Item = Blob> {
+        self.head.bodies.iter().chain([&self.head.messages]).map(Cell::get)
+    }
+
     fn own_size(self) -> usize {
         self.query().as_ptr_range().end as usize - self.start as usize
     }
 
     pub fn size(self) -> usize {
-        self.own_size() + self.head.bodies.iter().map(|body| body.get().footprint()).sum::<usize>()
+        self.own_size() + self.blobs().map(Blob::footprint).sum::<usize>()
     }
 
     /// # Safety
@@ -188,7 +203,7 @@ impl<'a> Node<'a> {
     pub unsafe fn free(self, store: &Store) {
         // SAFETY: the caller's promise.
         unsafe {
-            self.head.bodies.iter().for_each(|body| body.get().free(store));
+            self.blobs().for_each(|blob| blob.free(store));
             store.free(self.pointer, self.own_size());
         }
     }

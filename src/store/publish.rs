@@ -1,10 +1,11 @@
 //! Adding and changing entries.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Store;
 use super::blob::{self, Blob};
-use super::entry::{Draft, Facts, Form, Name};
+use super::entry::{Draft, Facts, Form, Layout, Name};
 use super::flight::Flight;
 use super::node::Node;
 use super::shard::Removed;
@@ -90,16 +91,41 @@ impl Store {
 
     /// Keeps another form of a stored result, if the entry stays within `limit` bytes.
     pub fn add_form(&self, name: &Name, facts: &Facts, form: Form, body: &[u8], limit: usize) {
-        let wanted = |node: Node| node.body(form).is_empty() && node.result_bytes() + body.len() <= limit;
-        let Some(rank) = self.with_same(name, facts, |node| wanted(node).then(|| self.rank(node))).flatten() else {
-            return;
-        };
-        let Some(mut space) = self.reserve(&blob::piece_sizes(body.len()).collect::<Vec<_>>(), rank) else { return };
-        let blob = Blob::write(self, &mut space, body);
+        self.add_blob(name, facts, body, limit, |node| {
+            node.body(form).is_empty().then(|| &node.head.bodies[form as usize])
+        });
+    }
+
+    /// Keeps what a client was sent for a stored result, in place of messages in another layout.
+    pub fn add_messages(&self, name: &Name, facts: &Facts, layout: Layout, messages: &[u8], limit: usize) {
+        let bytes = [&layout.bits().to_ne_bytes(), messages].concat();
+        self.add_blob(name, facts, &bytes, limit, |node| {
+            (!node.has_messages_in(self, layout)).then_some(&node.head.messages)
+        });
+    }
+
+    /// `place` says where in the node the bytes go, if they are still wanted.
+    fn add_blob(
+        &self,
+        name: &Name,
+        facts: &Facts,
+        bytes: &[u8],
+        limit: usize,
+        place: impl for<'a> Fn(Node<'a>) -> Option<&'a Cell<Blob>>,
+    ) {
+        let fits = |node: Node, old: &Cell<Blob>| node.result_bytes() - old.get().len() + bytes.len() <= limit;
+        let rank = |node: Node| place(node).filter(|old| fits(node, old)).map(|_| self.rank(node));
+        let Some(rank) = self.with_same(name, facts, rank).flatten() else { return };
+        let Some(mut space) = self.reserve(&blob::piece_sizes(bytes.len()).collect::<Vec<_>>(), rank) else { return };
+        let blob = Blob::write(self, &mut space, bytes);
         let shard = self.shard(name.hash).exclusive();
-        if let Some(node) = shard.find(self, name).filter(|node| node.holds(facts) && wanted(*node)) {
-            node.head.bodies[form as usize].set(blob);
+        let node = shard.find(self, name).filter(|node| node.holds(facts));
+        if let Some(old) = node.and_then(|node| place(node).filter(|old| fits(node, old))) {
+            let old = old.replace(blob);
             space.keep();
+            drop(shard);
+            // SAFETY: readers keep no pointer.
+            unsafe { old.free(self) };
         }
     }
 
@@ -155,6 +181,6 @@ impl Node<'_> {
     }
 
     fn result_bytes(self) -> usize {
-        Form::ALL.iter().map(|form| self.body(*form).len()).sum()
+        self.blobs().map(Blob::len).sum()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::entry::{Entry, Facts, Form, Header, Kind, Name, Summary};
+use super::entry::{Entry, Facts, Form, Header, Kind, Layout, Name, Origin, Summary};
 use super::node::Node;
 use super::{Store, memo};
 use crate::pg::{Buffer, Oid, memory};
@@ -11,45 +11,55 @@ use crate::pg::{Buffer, Oid, memory};
 const GRACE_US: i64 = 1_000_000;
 
 impl Store {
+    /// With the messages in `layout` if it has them, or else in `form`, or else as rows.
     #[inline(always)]
-    pub fn read(&self, name: &Name, form: Form, now: i64) -> Option<Entry> {
-        if let Some(entry) = memo::recall(self, name, form, now) {
+    pub fn read(&self, name: &Name, form: Form, layout: Option<Layout>, now: i64) -> Option<Entry> {
+        if let Some(entry) = memo::recall(self, name, form, layout, now) {
             return Some(entry);
         }
-        self.read_shared(name, form)
+        self.read_shared(name, form, layout)
     }
 
-    fn read_shared(&self, name: &Name, wanted: Form) -> Option<Entry> {
+    fn read_shared(&self, name: &Name, wanted: Form, wanted_layout: Option<Layout>) -> Option<Entry> {
         let shard = self.shard(name.hash).shared();
         let node = shard.find(self, name)?;
-        let form = if node.body(wanted).is_empty() { Form::Rows } else { wanted };
-        let (body, labels, extras) = (node.body(form), node.labels().as_bytes(), node.extras());
+        let layout = wanted_layout.filter(|layout| node.has_messages_in(self, *layout));
+        let (form, body, mut skipped) = match layout {
+            Some(_) => (wanted, node.head.messages.get(), Layout::BYTES),
+            None if node.body(wanted).is_empty() => (Form::Rows, node.body(Form::Rows), 0),
+            None => (wanted, node.body(wanted), 0),
+        };
+        let (body_len, labels, extras) = (body.len() - skipped, node.labels().as_bytes(), node.extras());
         let header = Header {
             facts: node.facts(),
             form,
+            layout,
             stored_forms: Form::ALL.map(|form| !node.body(form).is_empty()),
-            body_len: body.len(),
+            has_messages: !node.head.messages.get().is_empty(),
+            body_len,
             labels_len: labels.len(),
             stripe: self.stripe(name.hash).load(SeqCst),
         };
-        memory::expect_values_of(body.len());
+        memory::expect_values_of(body_len);
         // SAFETY: the shard is locked.
-        let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| contents);
-        let bytes = Buffer::concat(body.len() + labels.len() + extras.len(), pieces.chain([labels, extras]));
-        Some(Entry { header, bytes, is_counted: false })
+        let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| &contents[std::mem::take(&mut skipped)..]);
+        let bytes = Buffer::concat(body_len + labels.len() + extras.len(), pieces.chain([labels, extras]));
+        let origin = if (form, layout) == (wanted, wanted_layout) { Origin::Shared } else { Origin::Substitute };
+        Some(Entry { header, bytes, origin })
     }
 
     pub fn facts(&self, name: &Name) -> Option<Facts> {
         self.shard(name.hash).shared().find(self, name).map(Node::facts)
     }
 
-    /// Notes that `entry` was served.
+    /// Notes that `entry` was served. Returns its hits so far, or zero if it came from the memo.
     #[inline]
-    pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) {
-        if !entry.is_counted {
-            let hits = self.add_hits(name, 1, now);
+    pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) -> u64 {
+        let hits = if entry.origin == Origin::Memo { 0 } else { self.add_hits(name, 1, now) };
+        if entry.origin == Origin::Shared {
             memo::offer(self, name, entry, hits, now);
         }
+        hits
     }
 
     /// Returns the entry's hits so far.
@@ -64,7 +74,7 @@ impl Store {
 
     #[inline]
     pub(super) fn touch(&self, node: Node, now: i64) {
-        node.head.read_at.store(self.stored_bytes(), Relaxed);
+        node.head.read_at.store(self.stored_kb(), Relaxed);
         if node.head.useful_until.load(Relaxed) < now + GRACE_US {
             node.head.useful_until.store(now + GRACE_US, Relaxed);
         }

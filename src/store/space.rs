@@ -86,9 +86,10 @@ impl Store {
         }
     }
 
+    /// Wraps around.
     #[inline]
-    pub(super) fn stored_bytes(&self) -> u64 {
-        self.shared.space.stored.load(Relaxed)
+    pub(super) fn stored_kb(&self) -> u32 {
+        (self.shared.space.stored.load(Relaxed) >> 10) as u32
     }
 
     pub(super) fn count_stored(&self, bytes: usize) {
@@ -96,8 +97,8 @@ impl Store {
     }
 
     pub(super) fn rank(&self, node: Node) -> f64 {
-        let idle_bytes = self.stored_bytes().saturating_sub(node.head.read_at.load(Relaxed));
-        let idleness = idle_bytes as f64 / self.shared.space.limit.load(Relaxed) as f64;
+        let idle_kb = (self.stored_kb().wrapping_sub(node.head.read_at.load(Relaxed)) as i32).max(0);
+        let idleness = f64::from(idle_kb) * 1024.0 / self.shared.space.limit.load(Relaxed) as f64;
         eviction::rank(node.facts().timing.delta_us, node.size(), node.head.hits.load(Relaxed) + 1, idleness)
     }
 

@@ -54,17 +54,25 @@ impl Wire {
     }
 
     /// Binds, describes and runs a prepared statement, `fetch_size` rows at a time; zero means all.
+    /// `formats` has one for each column, or one for all.
     #[track_caller]
-    pub fn execute(&mut self, name: &str, params: &[Option<&str>], format: Format, fetch_size: i32) -> Transcript {
+    pub fn execute(&mut self, name: &str, params: &[Option<&str>], formats: &[Format], fetch_size: i32) -> Transcript {
         let write_text = |param: &Option<&str>, buffer: &mut BytesMut| {
             buffer.extend_from_slice(param.unwrap_or_default().as_bytes());
             Ok(if param.is_some() { IsNull::No } else { IsNull::Yes })
         };
-        assert!(frontend::bind("", name, [], params, write_text, [format as i16], &mut self.outbox).is_ok());
-        frontend::describe(b'P', "", &mut self.outbox).expect("encode");
+        let formats = formats.iter().map(|format| *format as i16);
+        assert!(frontend::bind("", name, [], params, write_text, formats, &mut self.outbox).is_ok());
+        self.fetch("", fetch_size)
+    }
+
+    /// Describes a portal or cursor and runs it to its end.
+    #[track_caller]
+    pub fn fetch(&mut self, portal: &str, fetch_size: i32) -> Transcript {
+        frontend::describe(b'P', portal, &mut self.outbox).expect("encode");
         let mut transcript = Transcript::new();
         while transcript.last().is_none_or(|message| message.as_bytes()[0] == PORTAL_SUSPENDED_TAG) {
-            frontend::execute("", fetch_size, &mut self.outbox).expect("encode");
+            frontend::execute(portal, fetch_size, &mut self.outbox).expect("encode");
             frontend::flush(&mut self.outbox);
             transcript.extend(self.exchange(&[PORTAL_SUSPENDED_TAG, COMMAND_COMPLETE_TAG]));
         }

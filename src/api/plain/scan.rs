@@ -6,6 +6,7 @@ use std::ptr;
 use super::{plan, route, statement};
 use crate::engine::{self, Admission, Answer, LastCall, Request};
 use crate::pg::executor::Execution;
+use crate::pg::outlet::Outlet;
 use crate::pg::tuple::{Descriptor, Slot};
 use crate::pg::{datum, error, memory, sys, xact};
 use crate::query::Stream;
@@ -23,6 +24,8 @@ enum Source {
     Cache(Stream),
     /// The cache has refused after all.
     Direct(Execution),
+    /// The client has all the rows already.
+    Sent,
 }
 
 struct Methods(sys::CustomExecMethods);
@@ -61,7 +64,7 @@ unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::T
             let row = match &mut state.source {
                 Some(Source::Cache(stream)) => stream.next(),
                 Some(Source::Direct(execution)) => execution.next(),
-                None => None,
+                Some(Source::Sent) | None => None,
             };
             row.map_or(ptr::null_mut(), Slot::as_ptr)
         })
@@ -74,7 +77,7 @@ unsafe extern "C-unwind" fn end(node: *mut sys::CustomScanState) {
         error::boundary(|| match (*node.cast::<State>()).source.take() {
             Some(Source::Cache(stream)) => stream.close(),
             Some(Source::Direct(execution)) => execution.end(),
-            None => {}
+            Some(Source::Sent) | None => {}
         });
     }
 }
@@ -108,21 +111,25 @@ impl State {
             let (source, params) = (CStr::from_ptr(executor.es_sourceText), executor.es_param_list_info);
             let descriptor = Descriptor::borrowed(self.node.ss.ps.ps_ResultTupleDesc);
             let statement = statement::at(source, plan::place(executor.es_plannedstmt));
+            let outlet = Outlet::of_node(&self.node.ss.ps);
             let read = |request: &Request<'_>| {
                 // What the transaction has written since the statement started is not for it to see.
                 let is_admitted = !xact::has_id() || matches!(engine::admit(request, false), Admission::Granted);
-                is_admitted.then(|| error::catch(|| engine::read(request, Form::Rows)))
+                is_admitted.then(|| error::catch(|| engine::read(request, Form::Rows, outlet)))
             };
-            let rows = match statement.and_then(|statement| route::with_request(&statement, params, read)?) {
-                Some(Ok(Answer::Rows(rows))) => Some(rows).filter(|rows| rows.fit(descriptor)),
+            let answer = match statement.and_then(|statement| route::with_request(&statement, params, read)?) {
                 Some(Err(error)) if !engine::note_refusal(&error) => error.raise(),
-                _ => None,
+                outcome => outcome.and_then(Result::ok),
             };
             self.outcome = engine::last_call();
-            self.source = Some(rows.map(|rows| Source::Cache(rows.into_stream(descriptor))).unwrap_or_else(|| {
-                let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
-                Source::Direct(Execution::start(plan, source.as_ptr(), params))
-            }));
+            self.source = Some(match answer {
+                Some(Answer::Sent) => Source::Sent,
+                Some(Answer::Rows(rows)) if rows.fit(descriptor) => Source::Cache(rows.into_stream(descriptor)),
+                _ => {
+                    let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
+                    Source::Direct(Execution::start(plan, source.as_ptr(), params))
+                }
+            });
         }
     }
 }

@@ -81,7 +81,7 @@ fn is_in_place(store: &Store, (name, observation, is_exact): Subject) -> bool {
 impl Reminder {
     pub fn find(store: &Store, id: &[u8]) -> Self {
         let name = name(store, id);
-        let Some(entry) = store.read(&name, Form::Rows, clock::now_us()) else {
+        let Some(entry) = store.read(&name, Form::Rows, None, clock::now_us()) else {
             return Self { name, due_at: 0, attempts: 0 };
         };
         let (facts, subject) = (entry.facts(), postcard::from_bytes::<Subject>(entry.body()));

@@ -11,6 +11,7 @@ mod clock_steps;
 mod coalescing;
 mod crowds;
 mod deadlocks;
+mod delivery;
 mod differential;
 mod documentation;
 mod durations;

@@ -3,6 +3,7 @@
 use postgres::types::Type;
 use stampede_tests::{Cluster, Format, Session, Status, Transcript, Wire};
 
+use crate::delivery::HITS_UNTIL_REPLAY;
 use crate::fixtures::*;
 use crate::invalidation::CHANGE_T;
 use crate::preloaded::*;
@@ -34,7 +35,7 @@ fn misses_and_hits(db: &mut Session) -> String {
     db.value("SELECT misses, hits FROM cache_stats")
 }
 
-/// Runs each example without a hint, then with one for a miss, a hit and another connection's hit.
+/// Runs each example without a hint, then with one for a miss, hits, and another connection's hit.
 fn assert_identical(takes_params: bool, run: impl Fn(&mut Wire, &str, &Example) -> Transcript) {
     let (cluster, mut db, examples) = start_with_corpus();
     let [mut first, mut second] = [(); 2].map(|()| Wire::connect(&cluster));
@@ -42,15 +43,17 @@ fn assert_identical(takes_params: bool, run: impl Fn(&mut Wire, &str, &Example) 
         db.run("SELECT cache_stats_reset()");
         let (direct, statement) = (run(&mut first, example.query, example), hinted(example.query));
         assert_eq!(run(&mut first, &statement, example), direct, "a miss of {statement}");
-        assert_eq!(run(&mut first, &statement, example), direct, "a hit of {statement}");
+        for hit in 1..=HITS_UNTIL_REPLAY {
+            assert_eq!(run(&mut first, &statement, example), direct, "hit {hit} of {statement}");
+        }
         assert_eq!(run(&mut second, &statement, example), direct, "another's hit of {statement}");
-        assert_eq!(misses_and_hits(&mut db), "1|2", "{statement}");
+        assert_eq!(misses_and_hits(&mut db), format!("1|{}", HITS_UNTIL_REPLAY + 1), "{statement}");
     }
 }
 
 fn assert_identical_when_bound(format: Format, fetch_size: i32) {
     assert_identical(true, |wire, statement, example| {
-        [wire.prepare("", statement), wire.execute("", &example.params, format, fetch_size)].concat()
+        [wire.prepare("", statement), wire.execute("", &example.params, &[format], fetch_size)].concat()
     });
 }
 
@@ -85,10 +88,15 @@ fn statements_planned_before_auto_ttl_was_set_give_identical_bytes() {
         let name = format!("example_{number}");
         wire.query("RESET pg_stampede.auto_ttl");
         wire.prepare(&name, example.query);
-        let direct = wire.execute(&name, &example.params, Format::Text, 0);
+        let direct = wire.execute(&name, &example.params, &[Format::Text], 0);
         wire.query(CACHE_EVERYTHING);
         for run in 1..=3 {
-            assert_eq!(wire.execute(&name, &example.params, Format::Text, 0), direct, "run {run} of {}", example.query);
+            assert_eq!(
+                wire.execute(&name, &example.params, &[Format::Text], 0),
+                direct,
+                "run {run} of {}",
+                example.query
+            );
         }
         cached += usize::from(misses_and_hits(&mut db) == "1|1");
     }
@@ -107,7 +115,7 @@ fn each_set_of_bound_values_has_its_entry_under_custom_and_generic_plans() {
         wire.query(&format!("SET plan_cache_mode = {mode}"));
         for params in values.iter().chain(&[[Some(""), None], [None, None]]) {
             for format in [Format::Text, Format::Binary] {
-                assert_eq!(wire.execute("cached", params, format, 0), wire.execute("direct", params, format, 0));
+                assert_eq!(wire.execute("cached", params, &[format], 0), wire.execute("direct", params, &[format], 0));
             }
         }
     }
