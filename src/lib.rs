@@ -33,10 +33,12 @@ pub extern "C-unwind" fn _PG_init() {
     config::register();
     query::install_hooks();
     pg::outlet::install_hook();
+    api::install_defaults_hook();
     if pg::preload::is_in_progress() {
         store::Writes::install();
         api::install_plain_select_hooks();
         worker::register_launcher();
+        pg::preload::probe_processor();
     }
 }
 

@@ -20,6 +20,7 @@ pub mod lwlock;
 pub mod memory;
 pub mod node;
 pub mod outlet;
+pub mod planner;
 pub mod preload;
 pub mod process;
 pub mod random;

@@ -27,10 +27,12 @@ pub fn request(arguments: Arguments<'_>) -> Request<'_> {
         query: required("query", arguments.text(QUERY)),
         // SAFETY: the call's own expression gives the type.
         params: unsafe { Params::from_argument(arguments.remembered_type_of(PARAMS), arguments.datum(PARAMS)) },
-        tags: arguments
-            .datum(TAGS)
-            .map_or(Vec::new(), |_| arguments.texts(TAGS).map(|tag| required("tag", tag)).collect()),
+        tags: if arguments.datum(TAGS).is_some() { tags(arguments) } else { Vec::new() },
         scope: arguments.text(SCOPE),
         choices: engine::choices_from(|index| arguments.datum(if index == 0 { TTL } else { SCOPE + index })),
     }
+}
+
+fn tags(arguments: Arguments<'_>) -> Vec<&[u8]> {
+    arguments.texts(TAGS).map(|tag| required("tag", tag)).collect()
 }

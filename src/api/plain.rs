@@ -14,14 +14,12 @@ use std::ffi::{CStr, c_char, c_int};
 use once_cell::sync::OnceCell;
 
 use crate::config;
+use crate::pg::planner::{self, Planner};
 use crate::pg::{clock, error, sys, utility};
 use crate::policy::hint;
 
-type Planner =
-    unsafe extern "C-unwind" fn(*mut sys::Query, *const c_char, c_int, sys::ParamListInfo) -> *mut sys::PlannedStmt;
-
 struct Previous {
-    planner: sys::planner_hook_type,
+    planner: Planner,
     start: sys::ExecutorStart_hook_type,
     end: sys::ExecutorEnd_hook_type,
 }
@@ -30,12 +28,6 @@ static PREVIOUS: OnceCell<Previous> = OnceCell::new();
 
 // The hooks call on with no Rust handler in place, so other statements' errors pass untouched.
 unsafe extern "C-unwind" {
-    fn standard_planner(
-        query: *mut sys::Query,
-        text: *const c_char,
-        options: c_int,
-        params: sys::ParamListInfo,
-    ) -> *mut sys::PlannedStmt;
     fn standard_ExecutorStart(query: *mut sys::QueryDesc, flags: c_int);
     fn standard_ExecutorEnd(query: *mut sys::QueryDesc);
 }
@@ -45,11 +37,10 @@ pub fn install_hooks() {
     // SAFETY: called once, before any statement runs.
     unsafe {
         PREVIOUS.get_or_init(|| Previous {
-            planner: sys::planner_hook,
+            planner: planner::intercept(on_plan),
             start: sys::ExecutorStart_hook,
             end: sys::ExecutorEnd_hook,
         });
-        sys::planner_hook = Some(on_plan);
         sys::ExecutorStart_hook = Some(on_start);
         sys::ExecutorEnd_hook = Some(on_end);
     }
@@ -58,7 +49,7 @@ pub fn install_hooks() {
 }
 
 fn next_planner() -> Planner {
-    PREVIOUS.get().and_then(|previous| previous.planner).unwrap_or(standard_planner)
+    PREVIOUS.get().expect("set with the hooks").planner
 }
 
 unsafe extern "C-unwind" fn on_plan(

@@ -2,7 +2,7 @@
 
 use super::arguments::request;
 use crate::engine::{self, Answer};
-use crate::pg::datum::{VARLENA_HEADER_BYTES, Value};
+use crate::pg::datum::Value;
 use crate::pg::fmgr::{Arguments, export};
 use crate::store::Form;
 
@@ -22,13 +22,7 @@ fn cache_get_or_compute(arguments: Arguments) -> Value {
 }
 
 fn cache_json(arguments: Arguments) -> Value {
-    match (engine::read(&request(arguments), Form::Json, None), arguments.outlet()) {
-        (Answer::Value(json), Some(outlet)) => {
-            outlet.send_json(&json[VARLENA_HEADER_BYTES..]);
-            Value::NULL
-        }
-        (answer, _) => value(answer),
-    }
+    value(engine::read(&request(arguments), Form::Json, arguments.outlet()))
 }
 
 fn cache_peek(arguments: Arguments) -> Value {

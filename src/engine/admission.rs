@@ -1,7 +1,7 @@
 //! Whether a plain statement can go through the cache. One that cannot is left to run by itself.
 
-use super::call::Call;
-use super::report::{self, Status};
+use super::call::{Call, Target};
+use super::report::{self, Reason, Status};
 use super::request::Request;
 use super::session::Session;
 use super::{coalesce, failure};
@@ -19,11 +19,12 @@ pub enum Admission {
     Invalid(Fault),
 }
 
-/// With `is_unasked`, only a deterministic query on user tables is admitted.
-pub fn admit(request: &Request, is_unasked: bool) -> Admission {
+/// With `is_unasked`, only a deterministic query on user tables is admitted. For one that `was_served`
+/// when it last ran, no refusal is looked up.
+pub fn admit(request: &Request, is_unasked: bool, was_served: bool) -> Admission {
     let lacks_ttl = request.choices.resolve().is_none()
         && Session::current().rules.find(request.key).is_none_or(|rule| rule.enabled);
-    if let Some(fault) = request.objection().or(lacks_ttl.then(|| Fault::NoTtl(request.key.into()))) {
+    if let Some(fault) = request.objection().or_else(|| lacks_ttl.then(|| Fault::NoTtl(request.key.into()))) {
         return Admission::Invalid(fault);
     }
     let call = match Call::new(request, clock::now_us(), true) {
@@ -42,12 +43,10 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
     if is_unasked && (footprint.relations.is_empty() || footprint.traits.intersects(uncertain)) {
         return Admission::Never;
     }
-    let verdict = call.target().and_then(|target| {
-        // Otherwise each run would first get as far as the refusal.
-        let last =
-            coalesce::last_failure(&call, &target).filter(|(setback, _)| setback.freshness(&call) == Freshness::Fresh);
-        last.and_then(|(_, failed)| failure::refusal(&failed.error)).map_or(Ok(()), Err)
-    });
+    let verdict = match call.nameless_target() {
+        Ok(target) if !was_served => last_refusal(&call, target).map_or(Ok(()), Err),
+        target => target.map(drop),
+    };
     match verdict {
         Ok(()) => Admission::Granted,
         Err(reason) => {
@@ -55,6 +54,13 @@ pub fn admit(request: &Request, is_unasked: bool) -> Admission {
             Admission::NotNow
         }
     }
+}
+
+/// Without this, each run of a statement that is refused would first get as far as the refusal.
+fn last_refusal(call: &Call, mut target: Target) -> Option<Reason> {
+    call.name(&mut target);
+    let (setback, failed) = coalesce::last_failure(call, &target)?;
+    failure::refusal(&failed.error).filter(|_| setback.freshness(call) == Freshness::Fresh)
 }
 
 /// Whether `error` means that a plain statement is to run by itself. If so, notes why.

@@ -57,18 +57,17 @@ pub fn setback_name(store: &Store, result_name: &[u8]) -> Name {
     name
 }
 
+/// Writes in place, since moving bytes that have just been written stalls the processor.
 #[inline(always)]
-fn name(store: &Store, request: &Request, digest: &[u8], analysis: &Analysis, params: &Params) -> Name {
+fn write_name(name: &mut Name, store: &Store, request: &Request, digest: &[u8], analysis: &Analysis, params: &Params) {
     let Footprint { settings, traits, .. } = &analysis.footprint;
-    let mut name = Name::default();
     name.bytes.push(RESULT);
     name.bytes.extend_from_slice(digest);
     query::append_field(&mut name.bytes, Some(request.key));
     query::append_field(&mut name.bytes, request.scope);
     params.values.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
     query::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
-    seal(store, &mut name);
-    name
+    seal(store, name);
 }
 
 /// Completes a name after its bytes have changed.
@@ -101,8 +100,11 @@ impl<'a> Call<'a> {
         let cache = session.cache();
         // An entry for this very text shows what its analysis came to.
         let is_proven = |Analyzed { analysis, digest }: &Analyzed| {
-            let facts = cache
-                .and_then(|Cache { store, .. }| store.facts(&name(store, request, digest, analysis, &request.params)));
+            let facts = cache.and_then(|Cache { store, .. }| {
+                let mut name = Name::default();
+                write_name(&mut name, store, request, digest, analysis, &request.params);
+                store.facts(&name)
+            });
             facts.is_some_and(|facts| {
                 (Some(facts.fingerprint), facts.resolution) == (analysis.fingerprint(), analysis.resolution())
             })
@@ -115,9 +117,14 @@ impl<'a> Call<'a> {
         Ok(Self { request, began_at, options, analysis, params, cache, digest, is_enabled_by_rule })
     }
 
-    /// Or why the call must not use the cache.
     #[inline(always)]
-    pub fn target(&self) -> Result<Target, Reason> {
+    pub fn name(&self, target: &mut Target) {
+        write_name(&mut target.name, target.cache.store, self.request, &self.digest, &self.analysis, &self.params);
+    }
+
+    /// Or why the call must not use the cache. [`Self::name`] completes it.
+    #[inline(always)]
+    pub fn nameless_target(&self) -> Result<Target, Reason> {
         let footprint = &self.analysis.footprint;
         match () {
             () if !config::enabled() => return Err(Reason::Disabled),
@@ -129,8 +136,7 @@ impl<'a> Call<'a> {
         }
         let fingerprint = self.analysis.fingerprint().ok_or(Reason::OwnSchemaChange)?;
         let cache = self.cache.ok_or(Reason::NoRoom)?;
-        let name = name(cache.store, self.request, &self.digest, &self.analysis, &self.params);
-        Ok(Target { cache, name, fingerprint })
+        Ok(Target { cache, name: Name::default(), fingerprint })
     }
 
     #[inline]

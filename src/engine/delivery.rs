@@ -5,12 +5,12 @@
 use super::answer::Answer;
 use super::call::{Call, Target};
 use crate::config;
-use crate::pg::datum::Value;
+use crate::pg::datum::{VARLENA_HEADER_BYTES, Value};
 use crate::pg::outlet::Outlet;
 use crate::pg::tuple::{Column, Slot};
 use crate::pg::{Oid, client, sys};
 use crate::query::Traits;
-use crate::store::{Facts, Form, Layout};
+use crate::store::{Entry, Facts, Form, Header, Layout};
 
 /// Messages take room, which an entry has not earned with its first hit.
 const FIRST_RECORDED_HIT: u64 = 2;
@@ -21,7 +21,8 @@ const HITS_BETWEEN_LAYOUTS: u64 = 16;
 #[derive(Clone, Copy)]
 pub struct Delivery {
     outlet: Outlet,
-    pub layout: Layout,
+    /// `None` for `json`, which is stored as it is sent.
+    pub layout: Option<Layout>,
 }
 
 impl Delivery {
@@ -31,27 +32,37 @@ impl Delivery {
         let analysis = &call.analysis;
         let is_alike = match form {
             Form::Rows => analysis.prints_alike && are_sent_unchanged(&analysis.columns, outlet),
-            _ => !analysis.footprint.traits.contains(Traits::OWN_JSON),
+            Form::Json => return Some(Self { outlet, layout: None }),
+            Form::Jsonb => !analysis.footprint.traits.contains(Traits::OWN_JSON),
         };
         let layout = Layout::new(form, outlet.formats().iter().map(|format| *format != 0)).filter(|_| is_alike)?;
-        Some(Self { outlet, layout })
+        Some(Self { outlet, layout: Some(layout) })
     }
 
+    /// Sends the entry's body, if that is what the client is to get.
     #[inline]
-    pub fn replay(self, messages: &[u8], facts: &Facts) -> Answer {
-        self.outlet.replay(messages);
-        self.outlet.close(facts.rows);
-        Answer::Sent
+    pub fn send(self, entry: &Entry) -> Option<Answer> {
+        match entry.header {
+            Header { layout: Some(_), .. } => self.outlet.replay(entry.body()),
+            Header { form: Form::Json, .. } => self.outlet.send_json(&entry.body()[VARLENA_HEADER_BYTES..]),
+            _ => return None,
+        }
+        self.outlet.close(entry.facts().rows);
+        Some(Answer::Sent)
     }
 
-    /// Whether an entry with so many hits, and no messages in this layout, is to get them now.
-    pub fn is_due(hits: u64, has_other_layout: bool) -> bool {
-        if has_other_layout { hits.is_multiple_of(HITS_BETWEEN_LAYOUTS) } else { hits >= FIRST_RECORDED_HIT }
+    /// The layout in which an entry with so many hits is to get its messages now, if it is.
+    pub fn due_layout(self, entry: &Entry, hits: u64) -> Option<Layout> {
+        let is_due = match entry.header.has_messages {
+            true => hits.is_multiple_of(HITS_BETWEEN_LAYOUTS),
+            false => hits >= FIRST_RECORDED_HIT,
+        };
+        self.layout.filter(|_| is_due)
     }
 
     /// Sends the answer, and keeps the messages with the entry that it came from.
     #[cold]
-    pub fn record(self, mut answer: Answer, target: &Target, facts: &Facts) -> Answer {
+    pub fn record(self, mut answer: Answer, layout: Layout, target: &Target, facts: &Facts) -> Answer {
         let (outlet, limit) = (self.outlet, config::max_entry_bytes());
         let messages = client::record_rows(limit, || match &mut answer {
             Answer::Rows(rows) => rows.for_each(|row| outlet.print(row)),
@@ -60,7 +71,7 @@ impl Delivery {
         });
         outlet.close(facts.rows);
         if let Some(messages) = messages {
-            target.cache.store.add_messages(&target.name, facts, self.layout, &messages, limit);
+            target.cache.store.add_messages(&target.name, facts, layout, &messages, limit);
         }
         Answer::Sent
     }

@@ -58,7 +58,7 @@ pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8
     values
 }
 
-/// Puts the target's entry into `found`. An error says why the call must not use the cache.
+/// Names a nameless target, and puts its entry into `found`. An error says why the call must not use the cache.
 ///
 /// Which settings an opaque function reads is known only from an entry. Where the caller's differ
 /// from that entry's, its values extend the target's name, and the search goes on from there.
@@ -70,6 +70,7 @@ pub fn find(
     layout: Option<Layout>,
     found: &mut Option<Found>,
 ) -> Result<(), Reason> {
+    call.name(target);
     loop {
         *found = target.cache.store.read(&target.name, form, layout, call.began_at).map(Found::new);
         let Some(found) = found else { return Ok(()) };
@@ -83,7 +84,7 @@ pub fn find(
 
 /// [`find`], for callers that are not in a hurry.
 pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason> {
-    let (mut target, mut found) = (call.target()?, None);
+    let (mut target, mut found) = (call.nameless_target()?, None);
     find(call, &mut target, form, None, &mut found)?;
     Ok((target, found))
 }

@@ -32,9 +32,11 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
         let call = Call::new(request, began_at, true);
         let call = call.as_ref().unwrap_or_else(|error| fail(error.clone()));
         let delivery = outlet.and_then(|outlet| Delivery::new(call, form, outlet));
-        let (mut target, mut found) = (call.target(), None);
+        let mut target = call.nameless_target();
+        let mut found = None;
         if let Ok(located) = &mut target
-            && let Err(reason) = lookup::find(call, located, form, delivery.map(|delivery| delivery.layout), &mut found)
+            && let Err(reason) =
+                lookup::find(call, located, form, delivery.and_then(|delivery| delivery.layout), &mut found)
         {
             target = Err(reason);
         }

@@ -10,7 +10,7 @@ use super::report::{Reason, Status, fail};
 use crate::config;
 use crate::pg::{client, guc, lock, xact};
 use crate::query::{self, Footprint, Rows, Traits};
-use crate::store::{Counter, Form, Header, Labels};
+use crate::store::{Counter, Form, Labels};
 
 #[inline(always)]
 pub fn stored(
@@ -28,13 +28,15 @@ pub fn stored(
     found.pass_outward(call);
     call.report(status, reason, facts.timing.as_of);
     client::expect(found.entry.body().len());
-    let Header { layout, has_messages, .. } = found.entry.header;
-    match delivery {
-        Some(delivery) if layout.is_some() => delivery.replay(found.entry.body(), &facts),
-        Some(delivery) if Delivery::is_due(hits, has_messages) && (form == Form::Rows || shares_json(call, found)) => {
-            delivery.record(in_form(call, target, found, form), target, &facts)
-        }
-        _ => in_form(call, target, found, form),
+    let Some(delivery) = delivery else { return in_form(call, target, found, form) };
+    if let Some(sent) = delivery.send(&found.entry) {
+        return sent;
+    }
+    let layout = delivery.due_layout(&found.entry, hits).filter(|_| form == Form::Rows || shares_json(call, found));
+    let answer = in_form(call, target, found, form);
+    match layout {
+        Some(layout) => delivery.record(answer, layout, target, &facts),
+        None => answer,
     }
 }
 

@@ -23,7 +23,7 @@ pub unsafe fn flatten(value: Datum) -> Datum {
 
 /// # Safety
 /// `value` is a varlena that stays valid for `'a`, as does the current memory context.
-#[inline]
+#[inline(always)]
 pub unsafe fn contents<'a>(value: Datum) -> &'a [u8] {
     // SAFETY: the caller's promise.
     unsafe { pgrx::varlena_to_byte_slice(flatten(value).cast_mut_ptr()) }

@@ -95,7 +95,7 @@ impl<'call> Arguments<'call> {
     }
 
     /// The way to the client, if this call's result is its statement's.
-    #[inline]
+    #[inline(always)]
     pub fn outlet(self) -> Option<Outlet> {
         // SAFETY: a call from SQL has its function's description.
         Outlet::of_function(unsafe { &*(*self.call).flinfo })

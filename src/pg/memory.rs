@@ -110,6 +110,18 @@ pub fn expect_values_of(len: usize) {
     }
 }
 
+/// Has the processor fetch these bytes side by side, rather than each line when it is first needed.
+#[inline(always)]
+pub fn prefetch(start: *const u8, len: usize) {
+    for _line in (0..len).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint, which is harmless at any address.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+}
+
 /// Moves a C structure into the current memory context.
 pub fn boxed<T>(value: T) -> *mut T {
     // SAFETY: palloc returns enough bytes, aligned for any of PostgreSQL's structures.

@@ -39,7 +39,8 @@ macro_rules! tagged {
 
 tagged! {
     A_Const => T_A_Const, CallStmt => T_CallStmt, CoerceToDomain => T_CoerceToDomain, CollateExpr => T_CollateExpr,
-    Const => T_Const, ExplainStmt => T_ExplainStmt, FuncExpr => T_FuncExpr, OpExpr => T_OpExpr, ParamRef => T_ParamRef, Query => T_Query, RangeTblEntry => T_RangeTblEntry,
+    Const => T_Const, ExplainStmt => T_ExplainStmt, FuncExpr => T_FuncExpr, NamedArgExpr => T_NamedArgExpr,
+    OpExpr => T_OpExpr, ParamRef => T_ParamRef, Query => T_Query, RangeTblEntry => T_RangeTblEntry,
     RawStmt => T_RawStmt, RelabelType => T_RelabelType, SQLValueFunction => T_SQLValueFunction,
     SelectStmt => T_SelectStmt, TargetEntry => T_TargetEntry, Var => T_Var, VariableShowStmt => T_VariableShowStmt,
 }

@@ -119,12 +119,11 @@ impl Outlet {
         unsafe { client::send(rows) }
     }
 
-    /// Sends one `json` value, which is its own text in both formats, as the whole result.
+    /// Sends a row of one `json` value, which is its own text in both formats.
     #[inline]
     pub fn send_json(self, text: &[u8]) {
         // SAFETY: an outlet has a socket, and no value is larger.
-        unsafe { client::send_row_of(text) };
-        self.close(1);
+        unsafe { client::send_row_of(text) }
     }
 
     /// Says that the whole result, of `row_count` rows if it is a set, has been sent. The node or

@@ -58,6 +58,13 @@ unsafe extern "C-unwind" fn on_startup() {
     }
 }
 
+/// Libraries ask the processor for its features at their first use, which is slow in a virtual
+/// machine. Asked in the postmaster, it is asked for every backend.
+pub fn probe_processor() {
+    let bytes = std::hint::black_box([0; 64]);
+    std::hint::black_box((blake3::hash(&bytes), memchr::memchr(1, &bytes)));
+}
+
 /// A new group of lightweight locks, named in this process and those forked from it.
 pub fn new_tranche(name: &'static CStr) -> i32 {
     // SAFETY: a static name.

@@ -10,7 +10,7 @@ use crate::pg::guc::{self, Setting};
 use crate::pg::{catalog, process};
 
 /// Appends a value so that no two lists of values give the same bytes.
-#[inline]
+#[inline(always)]
 pub fn append_field(out: &mut SmallVec<impl Array<Item = u8>>, field: Option<&[u8]>) {
     const LONG: u8 = u8::MAX - 1;
     match field.map(<[u8]>::len) {

@@ -1,6 +1,8 @@
 //! What the store holds, as its callers see it.
 
 use std::num::NonZeroU64;
+use std::ops::Deref;
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 
@@ -108,8 +110,10 @@ pub struct Header {
     pub stored_forms: [bool; 3],
     /// In whatever layout.
     pub has_messages: bool,
-    pub(super) body_len: usize,
-    pub(super) labels_len: usize,
+    /// The body is in place of a form or layout that is not stored.
+    pub(super) is_substitute: bool,
+    pub(super) body_len: u32,
+    pub(super) labels_len: u32,
     pub(super) stripe: u32,
 }
 
@@ -117,17 +121,28 @@ pub struct Header {
 pub struct Entry {
     pub header: Header,
     /// The body, the labels and the extras.
-    pub(super) bytes: Buffer,
-    pub(super) origin: Origin,
+    pub(super) bytes: Bytes,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
-    /// Which has counted this read as a hit already.
-    Memo,
-    Shared,
-    /// In place of a form or layout that is not stored.
-    Substitute,
+// Anything larger is moved by a call, which shows in the time of a hit.
+const _: () = assert!(size_of::<Entry>() <= 128);
+
+pub(super) enum Bytes {
+    Copied(Buffer),
+    /// The memo's, which has counted this read as a hit already.
+    Lent(Rc<[u8]>),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            Self::Lent(bytes) => bytes,
+        }
+    }
 }
 
 impl Entry {
@@ -138,25 +153,31 @@ impl Entry {
 
     #[inline]
     pub fn body(&self) -> &[u8] {
-        &self.bytes[..self.header.body_len]
+        &self.bytes[..self.header.body_len as usize]
     }
 
     #[inline]
     pub fn labels(&self) -> &Labels {
-        Labels::new(&self.bytes[self.header.body_len..][..self.header.labels_len])
+        Labels::new(&self.bytes[self.header.body_len as usize..][..self.header.labels_len as usize])
     }
 
     #[inline]
     pub fn extras(&self) -> &[u8] {
-        &self.bytes[self.header.body_len + self.header.labels_len..]
+        &self.bytes[(self.header.body_len + self.header.labels_len) as usize..]
     }
 
     /// Leaves the entry with its header only.
     #[inline]
     pub fn take_body(&mut self) -> Buffer {
-        self.bytes.truncate(std::mem::take(&mut self.header.body_len));
+        let len = std::mem::take(&mut self.header.body_len) as usize;
         self.header.labels_len = 0;
-        std::mem::take(&mut self.bytes)
+        match std::mem::replace(&mut self.bytes, Bytes::Copied(Buffer::default())) {
+            Bytes::Copied(mut bytes) => {
+                bytes.truncate(len);
+                bytes
+            }
+            Bytes::Lent(bytes) => Buffer::copy_of(&bytes[..len]),
+        }
     }
 }
 

@@ -2,13 +2,14 @@
 //! another backend reads.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::FixedState;
 
 use super::Store;
-use super::entry::{Entry, Form, Header, Layout, Name, Origin};
-use crate::pg::{Buffer, Local};
+use super::entry::{Bytes, Entry, Form, Header, Layout, Name};
+use crate::pg::Local;
 
 const TOTAL_BYTES: usize = 4 << 20;
 const LARGEST_BYTES: usize = 32 << 10;
@@ -22,7 +23,7 @@ const TURNOVER_US: i64 = 5_000_000;
 struct Copy {
     name: Name,
     header: Header,
-    bytes: Box<[u8]>,
+    bytes: Rc<[u8]>,
     unreported_hits: u64,
     reported_at: i64,
 }
@@ -78,7 +79,7 @@ pub fn recall(store: &Store, name: &Name, form: Form, layout: Option<Layout>, no
     if now - copy.reported_at > REPORT_EVERY_US {
         copy.report(store, now);
     }
-    Some(Entry { header: copy.header, bytes: Buffer::copy_of(&copy.bytes), origin: Origin::Memo })
+    Some(Entry { header: copy.header, bytes: Bytes::Lent(copy.bytes.clone()) })
 }
 
 pub fn offer(store: &Store, name: &Name, entry: &Entry, hits: u64, now: i64) {

@@ -10,8 +10,8 @@ use super::chains::Link;
 use super::entry::{Draft, Facts, Form, Layout, Name};
 use super::label::{Label, Labels};
 use super::space::Reservation;
-use crate::pg::Oid;
 use crate::pg::dsa::Pointer;
+use crate::pg::{Oid, memory};
 
 /// Followed by its links, the first for its name and the others for its labels, and then by its
 /// name, labels, extras and query. Cells are under the shard's exclusive lock, and atomics under
@@ -79,6 +79,12 @@ impl<'a> Node<'a> {
             let start = std::ptr::from_ref(link).byte_sub(link.offset as usize).cast::<Head>();
             Self { pointer: pointer - u64::from(link.offset), start, head: &*start }
         }
+    }
+
+    /// For the link of a node's name, which follows its head.
+    #[inline(always)]
+    pub fn prefetch(link: &Link) {
+        memory::prefetch(std::ptr::from_ref(link).cast::<u8>().wrapping_sub(size_of::<Head>()), 2 * size_of::<Head>());
     }
 
     /// The allocations that [`Self::build`] fills.

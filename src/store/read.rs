@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::entry::{Entry, Facts, Form, Header, Kind, Layout, Name, Origin, Summary};
+use super::entry::{Bytes, Entry, Facts, Form, Header, Kind, Layout, Name, Summary};
 use super::node::Node;
 use super::{Store, memo};
 use crate::pg::{Buffer, Oid, memory};
@@ -36,16 +36,16 @@ impl Store {
             layout,
             stored_forms: Form::ALL.map(|form| !node.body(form).is_empty()),
             has_messages: !node.head.messages.get().is_empty(),
-            body_len,
-            labels_len: labels.len(),
+            is_substitute: (form, layout) != (wanted, wanted_layout),
+            body_len: body_len as u32,
+            labels_len: labels.len() as u32,
             stripe: self.stripe(name.hash).load(SeqCst),
         };
         memory::expect_values_of(body_len);
         // SAFETY: the shard is locked.
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| &contents[std::mem::take(&mut skipped)..]);
         let bytes = Buffer::concat(body_len + labels.len() + extras.len(), pieces.chain([labels, extras]));
-        let origin = if (form, layout) == (wanted, wanted_layout) { Origin::Shared } else { Origin::Substitute };
-        Some(Entry { header, bytes, origin })
+        Some(Entry { header, bytes: Bytes::Copied(bytes) })
     }
 
     pub fn facts(&self, name: &Name) -> Option<Facts> {
@@ -55,8 +55,11 @@ impl Store {
     /// Notes that `entry` was served. Returns its hits so far, or zero if it came from the memo.
     #[inline]
     pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) -> u64 {
-        let hits = if entry.origin == Origin::Memo { 0 } else { self.add_hits(name, 1, now) };
-        if entry.origin == Origin::Shared {
+        if matches!(entry.bytes, Bytes::Lent(_)) {
+            return 0;
+        }
+        let hits = self.add_hits(name, 1, now);
+        if !entry.header.is_substitute {
             memo::offer(self, name, entry, hits, now);
         }
         hits

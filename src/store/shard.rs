@@ -46,7 +46,8 @@ impl Shard {
 
     #[inline]
     pub fn find<'a>(&'a self, store: &'a Store, name: &Name) -> Option<Node<'a>> {
-        let links = self.tables[0].chain(store, name.hash as u32).filter(|(_, link)| link.hash == name.hash as u32);
+        let links = self.tables[0].chain(store, name.hash as u32).inspect(|(_, link)| Node::prefetch(link));
+        let links = links.filter(|(_, link)| link.hash == name.hash as u32);
         links.map(Node::of_link).find(|node| node.name() == &name.bytes[..])
     }
 

@@ -76,12 +76,16 @@ impl Store {
     #[inline]
     pub fn follow_configuration(&self) {
         let (space, limit) = (&self.shared.space, config::max_memory_bytes());
-        if space.limit.load(Relaxed) == limit || guc::is_reload_pending() {
-            return;
+        if space.limit.load(Relaxed) != limit && !guc::is_reload_pending() {
+            self.set_limit(limit);
         }
+    }
+
+    #[cold]
+    fn set_limit(&self, limit: usize) {
         self.area.set_limit(limit);
         // A segment goes back to the system only when it is empty.
-        if space.limit.swap(limit, Relaxed) > limit {
+        if self.shared.space.limit.swap(limit, Relaxed) > limit {
             self.invalidate(None, &[Invalidation::EVERYTHING]);
         }
     }

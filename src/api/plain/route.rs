@@ -153,7 +153,9 @@ unsafe fn route(statement: &Statement, params: sys::ParamListInfo) -> Route {
         return Route::Timed;
     }
     // SAFETY: the caller's promise.
-    let admission = unsafe { with_request(statement, params, |request| engine::admit(request, is_auto)) };
+    let admission = unsafe {
+        with_request(statement, params, |request| engine::admit(request, is_auto, statement.was_served.get()))
+    };
     statement.is_declined.set(!matches!(admission, Some(Admission::Granted | Admission::NotNow)));
     match admission {
         Some(Admission::Granted) => Route::Cache,

@@ -114,13 +114,14 @@ impl State {
             let outlet = Outlet::of_node(&self.node.ss.ps);
             let read = |request: &Request<'_>| {
                 // What the transaction has written since the statement started is not for it to see.
-                let is_admitted = !xact::has_id() || matches!(engine::admit(request, false), Admission::Granted);
+                let is_admitted = !xact::has_id() || matches!(engine::admit(request, false, true), Admission::Granted);
                 is_admitted.then(|| error::catch(|| engine::read(request, Form::Rows, outlet)))
             };
-            let answer = match statement.and_then(|statement| route::with_request(&statement, params, read)?) {
+            let answer = match statement.as_ref().and_then(|statement| route::with_request(statement, params, read)?) {
                 Some(Err(error)) if !engine::note_refusal(&error) => error.raise(),
                 outcome => outcome.and_then(Result::ok),
             };
+            statement.inspect(|statement| statement.was_served.set(answer.is_some()));
             self.outcome = engine::last_call();
             self.source = Some(match answer {
                 Some(Answer::Sent) => Source::Sent,

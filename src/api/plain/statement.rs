@@ -34,6 +34,8 @@ pub struct Statement {
     pub is_prepared: bool,
     /// `auto_ttl` did not apply to it when it last ran, although it is slow.
     pub is_declined: Cell<bool>,
+    /// The cache answered it when it last tried to.
+    pub was_served: Cell<bool>,
 }
 
 /// A text that a client sent, and the statements that have been looked for in it.
@@ -119,6 +121,7 @@ impl Statement {
             hint: Hint::find(comments, |text| xact::optional(|| duration::parse(text))),
             is_prepared,
             is_declined: Cell::new(false),
+            was_served: Cell::new(false),
         })
     }
 }
