@@ -157,7 +157,7 @@ pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic))
 }
 
 /// # Safety
-/// `descriptor` has a column `index`.
+/// `descriptor` has at least `index` columns.
 pub unsafe fn attribute(descriptor: sys::TupleDesc, index: usize) -> *mut sys::FormData_pg_attribute {
     // SAFETY: the caller's promise; from 18 on, the full attributes follow the compact ones.
     unsafe {

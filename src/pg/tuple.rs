@@ -73,6 +73,12 @@ impl Descriptor {
         self.0
     }
 
+    /// Of one without constraints, which points to nothing.
+    pub fn size(self) -> usize {
+        // SAFETY: the attributes come last, and the place after them is only computed.
+        unsafe { compat::attribute(self.0, self.attributes().len()).addr() - self.0.addr() }
+    }
+
     pub fn typmod(self) -> i32 {
         // SAFETY: a valid descriptor.
         unsafe { (*self.0).tdtypmod }

@@ -7,7 +7,8 @@ use super::scan;
 use super::statement::Place;
 use crate::pg::memory::boxed;
 use crate::pg::node;
-use crate::pg::{error, sys, xact};
+use crate::pg::tuple::Descriptor;
+use crate::pg::{Oid, error, sys, xact};
 
 pub const NAME: &CStr = c"pg_stampede";
 
@@ -94,7 +95,14 @@ unsafe fn stand_in(
                 like_target(sys::makeNullConst(type_id, typmod, collation).cast()),
             );
         }
-        scan.custom_private = kept.into_iter().fold(ptr::null_mut(), |list, item| sys::lappend(list, item.cast()));
+        let descriptor = Descriptor::borrowed(sys::ExecTypeFromTL(scan.scan.plan.targetlist));
+        // A constant of a fixed length is copied with the plan, whatever it holds.
+        let (none, len) = (Oid::INVALID, descriptor.size() as i32);
+        let row_type = sys::makeConst(sys::INTERNALOID, -1, none, len, descriptor.as_ptr().into(), false, false);
+        scan.custom_private = [row_type.cast()]
+            .into_iter()
+            .chain(kept)
+            .fold(ptr::null_mut(), |list, item| sys::lappend(list, item.cast()));
     }
     boxed(sys::PlannedStmt {
         type_: sys::NodeTag::T_PlannedStmt,
@@ -103,6 +111,37 @@ unsafe fn stand_in(
         planTree: boxed(scan).cast(),
         ..header
     })
+}
+
+/// The same stand-in without its lists of columns, from which the executor would work out the row
+/// type twice for each run. Only `EXPLAIN` has another use for them.
+///
+/// # Safety
+/// `planned` is a stand-in.
+pub unsafe fn stripped(planned: *mut sys::PlannedStmt) -> *mut sys::PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut scan = *(*planned).planTree.cast::<sys::CustomScan>();
+        (scan.scan.plan.targetlist, scan.custom_scan_tlist) = (ptr::null_mut(), ptr::null_mut());
+        boxed(sys::PlannedStmt { planTree: boxed(scan).cast(), ..*planned })
+    }
+}
+
+/// # Safety
+/// `planned` is a stand-in.
+unsafe fn private(planned: *mut sys::PlannedStmt) -> impl Iterator<Item = *mut sys::Node> {
+    // SAFETY: the caller's promise.
+    unsafe { node::pointers((*(*planned).planTree.cast::<sys::CustomScan>()).custom_private) }
+}
+
+/// # Safety
+/// `planned` is a stand-in that outlives the result.
+pub unsafe fn row_type(planned: *mut sys::PlannedStmt) -> Descriptor {
+    // SAFETY: the caller's promise, and the list made above.
+    unsafe {
+        let constant = private(planned).next().expect("the row type comes first").cast::<sys::Const>();
+        Descriptor::borrowed((*constant).constvalue.cast_mut_ptr())
+    }
 }
 
 /// The plan that the statement would have had without the cache. Planning locks partitions, so the
@@ -117,8 +156,7 @@ pub unsafe fn real_plan(
 ) -> *mut sys::PlannedStmt {
     // SAFETY: the caller's promise, and the lists made above. The planner gets a copy to change.
     unsafe {
-        let kept: Vec<*mut sys::Node> =
-            node::pointers((*(*planned).planTree.cast::<sys::CustomScan>()).custom_private).collect();
+        let kept: Vec<*mut sys::Node> = private(planned).skip(1).collect();
         let [query, options] = kept[..] else { return kept[0].cast() };
         let (query, options) = (sys::copyObjectImpl(query.cast()).cast(), (*options.cast::<sys::Integer>()).ival);
         let planner = super::next_planner();

@@ -130,6 +130,9 @@ pub unsafe fn choose_plan(query: &mut sys::QueryDesc, flags: i32) -> Option<Timi
             _ => {}
         }
         let runs = flags & sys::EXEC_FLAG_EXPLAIN_ONLY as i32 == 0;
+        if runs && route == Some(Route::Cache) && query.instrument_options == 0 {
+            query.plannedstmt = plan::stripped(query.plannedstmt);
+        }
         statement.filter(|_| runs && route == Some(Route::Timed)).map(|statement| Timing(statement.hash))
     }
 }

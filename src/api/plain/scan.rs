@@ -51,7 +51,12 @@ pub unsafe extern "C-unwind" fn create(_: *mut sys::CustomScan) -> *mut sys::Nod
     unsafe { error::boundary(|| memory::boxed(State { node, source: None, outcome: None }).cast()) }
 }
 
-extern "C-unwind" fn begin(_: *mut sys::CustomScanState, _: *mut sys::EState, _: c_int) {}
+unsafe extern "C-unwind" fn begin(node: *mut sys::CustomScanState, executor: *mut sys::EState, _: c_int) {
+    // SAFETY: the node is the top of its stand-in, which outlives it; this frame has nothing to drop.
+    unsafe {
+        (*node).ss.ps.ps_ResultTupleDesc = error::boundary(|| plan::row_type((*executor).es_plannedstmt).as_ptr())
+    }
+}
 
 unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::TupleTableSlot {
     // SAFETY: the state that `create` made; this frame has nothing to drop.
