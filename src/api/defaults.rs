@@ -20,6 +20,7 @@ pub fn install_hook() {
     NEXT.get_or_init(|| planner::intercept(on_plan));
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_plan(
     query: *mut sys::Query,
     text: *const c_char,
@@ -34,7 +35,7 @@ unsafe extern "C-unwind" fn on_plan(
             .map(|source| (*source).funcexpr);
         for expression in targets.chain(sources).filter_map(|expression| Node::new(expression)) {
             if expression.get::<sys::FuncExpr>().is_some_and(|call| !catalog::is_built_in(call.funcid)) {
-                error::boundary(|| complete(&mut *expression.as_ptr()));
+                error::boundary_aside(|| complete(&mut *expression.as_ptr()));
             }
         }
         NEXT.get().expect("set with the hook")(query, text, options, params)

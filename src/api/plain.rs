@@ -52,6 +52,7 @@ fn next_planner() -> Planner {
     PREVIOUS.get().expect("set with the hooks").planner
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_plan(
     query: *mut sys::Query,
     text: *const c_char,
@@ -65,8 +66,11 @@ unsafe extern "C-unwind" fn on_plan(
         if (*query).commandType != sys::CmdType::CMD_SELECT || text.is_null() {
             return planner(query, text, options, params);
         }
-        if (is_auto || hint::may_occur_in(CStr::from_ptr(text).to_bytes()))
-            && let Some(stand_in) = error::boundary(|| route::instead_of_planning(query, CStr::from_ptr(text), options))
+        let may_be_hinted =
+            || !libc::strchr(text, b':'.into()).is_null() && hint::may_occur_in(CStr::from_ptr(text).to_bytes());
+        if (is_auto || may_be_hinted())
+            && let Some(stand_in) =
+                error::boundary_aside(|| route::instead_of_planning(query, CStr::from_ptr(text), options))
         {
             return stand_in;
         }
@@ -77,25 +81,28 @@ unsafe extern "C-unwind" fn on_plan(
     }
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_start(query: *mut sys::QueryDesc, flags: c_int) {
     // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
     unsafe {
         route::forget_timing(query);
         let is_of_interest = (*query).operation == sys::CmdType::CMD_SELECT
             && (config::auto_ttl_us().is_some() || plan::is_stand_in((*query).plannedstmt));
-        let to_time = if is_of_interest { error::boundary(|| route::choose_plan(&mut *query, flags)) } else { None };
+        let to_time =
+            if is_of_interest { error::boundary_aside(|| route::choose_plan(&mut *query, flags)) } else { None };
         PREVIOUS.get().and_then(|previous| previous.start).unwrap_or(standard_ExecutorStart)(query, flags);
         if let Some(timing) = to_time {
-            error::boundary(|| timing.begin(&mut *query));
+            error::boundary_aside(|| timing.begin(&mut *query));
         }
     }
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_end(query: *mut sys::QueryDesc) {
     // SAFETY: PostgreSQL's own argument; this frame has nothing to drop.
     unsafe {
         if route::is_timed(query) {
-            error::boundary(|| route::note_duration(&*query));
+            error::boundary_aside(|| route::note_duration(&*query));
         }
         PREVIOUS.get().and_then(|previous| previous.end).unwrap_or(standard_ExecutorEnd)(query);
     }

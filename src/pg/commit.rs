@@ -15,7 +15,7 @@ pub struct Handlers {
     /// Before the commit is visible, with the tables written.
     pub before_commit: fn(Option<&mut dyn Iterator<Item = Oid>>),
     pub before_prepare: fn(Option<&mut dyn Iterator<Item = Oid>>),
-    /// After the transaction has ended, with whether it committed.
+    /// After a transaction that wrote has ended, with whether it committed.
     pub after_end: fn(bool),
 }
 
@@ -48,6 +48,7 @@ extern "C-unwind" fn on_track_counts(is_on: bool, _: *mut c_void) {
     }
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_event(event: sys::XactEvent::Type, _: *mut c_void) {
     use sys::XactEvent::*;
     let Some(handlers) = HANDLERS.get() else { return };
@@ -57,12 +58,14 @@ unsafe extern "C-unwind" fn on_event(event: sys::XactEvent::Type, _: *mut c_void
             // SAFETY: this frame has nothing to drop, and an error here only aborts the transaction.
             unsafe {
                 let is_complete = sys::pgstat_track_counts && !HAS_GAPS.load(Relaxed);
-                error::boundary(|| handler(is_complete.then_some(&mut written_tables())));
+                error::boundary_aside(|| handler(is_complete.then_some(&mut written_tables())));
             }
         }
         XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
             HAS_GAPS.store(false, Relaxed);
-            (handlers.after_end)(event == XACT_EVENT_COMMIT);
+            if xact::has_id() {
+                (handlers.after_end)(event == XACT_EVENT_COMMIT);
+            }
         }
         _ => {}
     }

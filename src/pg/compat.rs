@@ -4,8 +4,6 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{ptr, slice};
 
-use once_cell::sync::OnceCell;
-
 use super::ffi::guarded;
 use super::sys;
 
@@ -35,32 +33,34 @@ pub unsafe fn run_executor(query: *mut sys::QueryDesc) {
     }
 }
 
-/// Has `listener` told of each query that is about to run, with the most rows wanted; zero means all.
-pub fn before_executor_runs(listener: fn(*mut sys::QueryDesc, u64)) {
-    type Chain = (fn(*mut sys::QueryDesc, u64), sys::ExecutorRun_hook_type);
-    static CHAIN: OnceCell<Chain> = OnceCell::new();
+/// Has `$listener` told of each query that is about to run, with the most rows wanted; zero means all.
+macro_rules! before_executor_runs {
+    ($listener:path) => {
+        #[cfg(not(feature = "pg18"))]
+        $crate::pg::compat::before_executor_runs!($listener, once);
+        #[cfg(feature = "pg18")]
+        $crate::pg::compat::before_executor_runs!($listener,);
+    };
+    ($listener:path, $($once:ident)?) => {{
+        static PREVIOUS: OnceCell<sys::ExecutorRun_hook_type> = OnceCell::new();
 
-    macro_rules! hook {
-        ($($once:ident)?) => {
-            unsafe extern "C-unwind" fn on_run(query: *mut sys::QueryDesc, way: c_int, count: u64 $(, $once: bool)?) {
-                unsafe extern "C-unwind" {
-                    fn standard_ExecutorRun(query: *mut sys::QueryDesc, way: c_int, count: u64 $(, $once: bool)?);
-                }
-                let (listener, previous) = CHAIN.get().expect("set with the hook");
-                listener(query, count);
-                // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
-                unsafe { previous.unwrap_or(standard_ExecutorRun)(query, way, count $(, $once)?) }
+        #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
+        unsafe extern "C-unwind" fn on_run(query: *mut sys::QueryDesc, way: i32, count: u64 $(, $once: bool)?) {
+            unsafe extern "C-unwind" {
+                fn standard_ExecutorRun(query: *mut sys::QueryDesc, way: i32, count: u64 $(, $once: bool)?);
             }
-        };
-    }
-    #[cfg(not(feature = "pg18"))]
-    hook!(once);
-    #[cfg(feature = "pg18")]
-    hook!();
+            // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
+            unsafe {
+                $listener(query, count);
+                PREVIOUS.get().copied().flatten().unwrap_or(standard_ExecutorRun)(query, way, count $(, $once)?)
+            }
+        }
 
-    // SAFETY: a backend has one thread, and the hook is installed once.
-    CHAIN.get_or_init(|| (listener, unsafe { ptr::replace(&raw mut sys::ExecutorRun_hook, Some(on_run)) }));
+        // SAFETY: a backend has one thread, and the hook is installed once.
+        PREVIOUS.get_or_init(|| unsafe { ptr::replace(&raw mut sys::ExecutorRun_hook, Some(on_run)) });
+    }};
 }
+pub(super) use before_executor_runs;
 
 pub fn create_area(tranche: c_int) -> *mut sys::dsa_area {
     // SAFETY: the sizes are those of the `dsa_create` macro.
@@ -135,7 +135,7 @@ pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic))
 /// a ring, whose head is the one link that belongs to no setting.
 #[cfg(not(feature = "pg15"))]
 pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
-    static HEAD: OnceCell<usize> = OnceCell::new();
+    static HEAD: once_cell::sync::OnceCell<usize> = once_cell::sync::OnceCell::new();
     // SAFETY: each link but the head lies in a live setting, and `visit` changes none.
     unsafe {
         let head = *HEAD.get_or_init(|| {

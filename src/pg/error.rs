@@ -266,6 +266,19 @@ pub unsafe fn boundary<T>(body: impl FnOnce() -> T) -> T {
     }
 }
 
+/// [`boundary`] for the rare case in a hook that every statement passes.
+///
+/// What such a hook costs is mostly the pages of code that it touches. So they all lie in one section,
+/// `.text.hooks`, and this keeps the rest out of it.
+///
+/// # Safety
+/// As for [`boundary`].
+#[inline(never)]
+pub unsafe fn boundary_aside<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { boundary(body) }
+}
+
 #[cold]
 pub fn out_of_memory() -> ! {
     let sqlstate = PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as i32;

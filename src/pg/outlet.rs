@@ -15,13 +15,18 @@ static UNLIMITED: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(ptr::null_mut());
 
 /// Call it as the library is loaded.
 pub fn install_hook() {
-    compat::before_executor_runs(|query, row_limit| {
-        // SAFETY: a query that is about to run.
-        let destination = unsafe { (*(*query).dest).mydest };
-        if matches!(destination, sys::CommandDest::DestRemote | sys::CommandDest::DestRemoteExecute) {
-            UNLIMITED.store(if row_limit == 0 { query } else { ptr::null_mut() }, Relaxed);
-        }
-    });
+    compat::before_executor_runs!(note_row_limit);
+}
+
+/// # Safety
+/// `query` is about to run.
+#[inline(always)]
+unsafe fn note_row_limit(query: *mut sys::QueryDesc, limit: u64) {
+    // SAFETY: the caller's promise.
+    let destination = unsafe { (*(*query).dest).mydest };
+    if matches!(destination, sys::CommandDest::DestRemote | sys::CommandDest::DestRemoteExecute) {
+        UNLIMITED.store(if limit == 0 { query } else { ptr::null_mut() }, Relaxed);
+    }
 }
 
 /// Lasts for one call of the node or function.

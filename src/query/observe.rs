@@ -40,6 +40,7 @@ pub fn install_hooks() {
     });
 }
 
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_parse(
     state: *mut sys::ParseState,
     query: *mut sys::Query,
@@ -51,7 +52,7 @@ unsafe extern "C-unwind" fn on_parse(
             previous(state, query, jumble);
         }
         if WATCHING.borrow().is_some() {
-            error::boundary(|| see(query));
+            error::boundary_aside(|| see(query));
         }
     }
 }

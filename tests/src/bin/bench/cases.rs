@@ -1,5 +1,6 @@
 //! Every case. Each starts servers of its own, so none depends on another.
 
+mod bystanders;
 mod clients;
 mod hints;
 mod hits;
@@ -28,7 +29,8 @@ pub const CASES: &[Case] = &[
     case("small-hit", hits::small, "Small hits inside the server, 1,000 keys in turn."),
     case("hit-features", hits::with_features, "The same with each feature that adds work to a hit."),
     case("hot-key", hits::on_two_backends, "Hits on one key inside the server, by two backends at once."),
-    case("many-entries", hits::among_many, "Hits inside the server on 100,000 keys in turn."),
+    case("many-entries", hits::among_many, 
+        "Hits inside the server on 100,000 keys in turn, with one query and a parameter, and with a text for each."),
     case("temp-tables", hits::beside_temporary_tables,
         "Hits inside the server while another connection creates and drops temporary tables."),
     case("new-connection", clients::first_hit, "The first statement of a connection, without the time to connect."),
@@ -54,9 +56,9 @@ pub const CASES: &[Case] = &[
     case("tpcb-few", |pace| overhead::writers(pace, 10),
         "pgbench's TPC-B, prepared, with 10 `invalidate_on_write` entries on its tables."),
     case("tpcb-many", |pace| overhead::writers(pace, MANY), "The same with 100,000 entries."),
-    case("uncached-prepared", |pace| overhead::readers(pace, Protocol::Prepared),
-        "pgbench's select-only script, which does not use the cache."),
-    case("uncached-simple", |pace| overhead::readers(pace, Protocol::Simple), "The same with the simple protocol."),
+    case("uncached-prepared", |pace| bystanders::readers(pace, Protocol::Prepared),
+        "A lookup by primary key, which does not use the cache."),
+    case("uncached-simple", |pace| bystanders::readers(pace, Protocol::Simple), "The same with the simple protocol."),
     case("memory-entry", memory::overhead_of_an_entry,
         "`max_memory` over the small entries that fit in it, less their key, query and `jsonb` value."),
     case("memory-churn", memory::after_churn,

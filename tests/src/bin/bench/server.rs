@@ -21,6 +21,16 @@ pub fn client_config(port: u16) -> Config {
     config
 }
 
+fn field(pid: &str, file: &str, index: usize) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    text.split(' ').nth(index).and_then(|number| number.parse().ok()).unwrap_or(0.0)
+}
+
+/// The processor time of a running process.
+pub fn cpu_seconds_of(pid: &str) -> f64 {
+    field(pid, "schedstat", 0) / 1e9
+}
+
 pub struct Server {
     pub cluster: Cluster,
 }
@@ -88,14 +98,9 @@ impl Server {
         // A backend leaves that view before it exits, and counts only once the postmaster has reaped it.
         observer.run("SELECT pg_sleep(0.03)");
 
-        let field = |pid: &str, file: &str, index: usize| {
-            let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-            text.split(' ').nth(index).and_then(|number| number.parse().ok()).unwrap_or(0.0)
-        };
         let (children_user_ticks, children_system_ticks) = (15, 16);
         let ended = field(&postmaster, "stat", children_user_ticks) + field(&postmaster, "stat", children_system_ticks);
         let pids = observer.rows("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()").concat();
-        let running_ns: f64 = pids.iter().map(|pid| field(pid, "schedstat", 0)).sum();
-        ended / TICKS_PER_SECOND + running_ns / 1e9
+        ended / TICKS_PER_SECOND + pids.iter().map(|pid| cpu_seconds_of(pid)).sum::<f64>()
     }
 }

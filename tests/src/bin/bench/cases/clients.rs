@@ -55,11 +55,14 @@ pub fn one_row(pace: Pace) -> Vec<Row> {
         redis.gets(),
     ]);
     let row = Row::new("`cache_json`", Unit::Throughput, &json);
+    let limit = Row::new("`SELECT 1`, the limit", Unit::Throughput, &no_work);
     vec![
         row.against("`SELECT 1`", &no_work).at_least(0.9),
         row.against(&pgpool_name, &pgpool_hits).at_least(2.0),
         row.against(redis::NAME, &redis_gets).at_least(1.0),
         Row::new("`cache_get_or_compute`", Unit::Throughput, &jsonb).against("`SELECT 1`", &no_work).at_least(0.9),
+        limit.against(&pgpool_name, &pgpool_hits),
+        limit.against(redis::NAME, &redis_gets),
     ]
 }
 
@@ -84,8 +87,9 @@ pub fn json(pace: Pace, rows: u64, pgpool_goal: Option<f64>, plpgsql_goal: Optio
     let document = share_json(&server);
     let (redis, pgpool) = (Redis::holding(&document), Pgpool::start(&server));
     let (pgpool_name, pgpool_hits) = pgpool.at_its_best(pace, &PGPOOL_FORMS);
-    let [ours, pgpool_hits, plpgsql_hits, redis_gets] = pace.race([
+    let [ours, jsonb, pgpool_hits, plpgsql_hits, redis_gets] = pace.race([
         hits(&server, Protocol::Prepared, &select("cache_json")),
+        hits(&server, Protocol::Prepared, &select("cache_get_or_compute")),
         pgpool_hits,
         direct(&server, Protocol::Prepared, &select("plpgsql_cache")),
         redis.gets(),
@@ -96,6 +100,7 @@ pub fn json(pace: Pace, rows: u64, pgpool_goal: Option<f64>, plpgsql_goal: Optio
         row.against(&pgpool_name, &pgpool_hits).at_least(pgpool_goal),
         row.against(plpgsql::NAME, &plpgsql_hits).at_least(plpgsql_goal),
         row.against(redis::NAME, &redis_gets),
+        Row::new("`cache_get_or_compute`", Unit::Throughput, &jsonb).against(&pgpool_name, &pgpool_hits),
     ]
 }
 

@@ -89,12 +89,16 @@ pub fn on_two_backends(pace: Pace) -> Vec<Row> {
 }
 
 pub fn among_many(pace: Pace) -> Vec<Row> {
-    let servers = [MANY, FEW].map(|count| (Server::start().with_items(count), count));
-    let [many, few] =
-        pace.with_short_turns().race(servers.each_ref().map(|(server, count)| {
-            Keys::create(server, "small", *count, &[SMALL_QUERY]).hits(server, server.connect())
+    let (bound_query, bound_call) = (SMALL_QUERY.replace('#', "$1"), PLAIN_CALL.replace(')', ", params => number)"));
+    let ways = [("one query", &bound_query[..], &bound_call[..]), ("as many queries", SMALL_QUERY, PLAIN_CALL)];
+    let compare = |(what, query, call)| {
+        let servers = [MANY, FEW].map(|count| (Server::start().with_items(count), count));
+        let [many, few] = pace.with_short_turns().race(servers.each_ref().map(|(server, count)| {
+            Keys::create(server, "small", *count, &[query]).calling(call).hits(server, server.connect())
         }));
-    vec![Row::new("a hit among 100,000", Unit::Seconds, &many).against("among 1,000", &few).at_least(0.5)]
+        Row::new(&format!("100,000 keys, {what}"), Unit::Seconds, &many).against("1,000 keys", &few).at_least(0.5)
+    };
+    ways.map(compare).into()
 }
 
 pub fn beside_temporary_tables(pace: Pace) -> Vec<Row> {
