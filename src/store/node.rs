@@ -28,7 +28,7 @@ pub struct Head {
     pub bodies: [Cell<Blob>; 3],
     /// A [`Layout`], and the messages that a client got in it.
     pub messages: Cell<Blob>,
-    /// The store's count of stored kilobytes at the last read.
+    /// By eviction's clocks.
     pub read_at: AtomicU32,
     /// The name's link has the other half.
     high_hash: u32,

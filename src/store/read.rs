@@ -71,13 +71,16 @@ impl Store {
         shard.find(self, name).map_or(0, |node| {
             let hits = node.head.hits.fetch_add(count, Relaxed) + count;
             self.touch(node, now);
+            if hits == count {
+                self.shared.space.clocks.note_first_hit(node.size());
+            }
             hits
         })
     }
 
     #[inline]
     pub(super) fn touch(&self, node: Node, now: i64) {
-        node.head.read_at.store(self.stored_kb(), Relaxed);
+        node.head.read_at.store(self.shared.space.clocks.now(node.head.hits.load(Relaxed)), Relaxed);
         if node.head.useful_until.load(Relaxed) < now + GRACE_US {
             node.head.useful_until.store(now + GRACE_US, Relaxed);
         }

@@ -1,7 +1,7 @@
 //! Keeping within `max_memory`: allocation, and the eviction that makes room for it.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::entry::Kind;
 use super::node::Node;
@@ -21,8 +21,7 @@ pub struct Space {
     limit: AtomicUsize,
     /// As requested; the area's own limit also covers rounding and its bookkeeping.
     used: AtomicUsize,
-    /// All the bytes ever stored: the clock by which an entry's idleness is told.
-    stored: AtomicU64,
+    pub clocks: eviction::Clocks,
 }
 
 /// Allocations that are freed again unless they are kept.
@@ -90,20 +89,14 @@ impl Store {
         }
     }
 
-    /// Wraps around.
-    #[inline]
-    pub(super) fn stored_kb(&self) -> u32 {
-        (self.shared.space.stored.load(Relaxed) >> 10) as u32
-    }
-
     pub(super) fn count_stored(&self, bytes: usize) {
-        self.shared.space.stored.fetch_add(bytes as u64, Relaxed);
+        self.shared.space.clocks.note_stored(bytes, self.shared.space.limit.load(Relaxed));
     }
 
     pub(super) fn rank(&self, node: Node) -> f64 {
-        let idle_kb = (self.stored_kb().wrapping_sub(node.head.read_at.load(Relaxed)) as i32).max(0);
-        let idleness = f64::from(idle_kb) * 1024.0 / self.shared.space.limit.load(Relaxed) as f64;
-        eviction::rank(node.facts().timing.delta_us, node.size(), node.head.hits.load(Relaxed) + 1, idleness)
+        let (space, hits) = (&self.shared.space, node.head.hits.load(Relaxed));
+        let idleness = space.clocks.idleness(hits, node.head.read_at.load(Relaxed), space.limit.load(Relaxed));
+        eviction::rank(node.facts().timing.delta_us, node.size(), hits + 1, idleness)
     }
 
     pub(super) fn used_bytes(&self) -> usize {

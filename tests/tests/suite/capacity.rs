@@ -111,6 +111,22 @@ fn eviction_keeps_what_saves_the_most_time_per_byte() {
 }
 
 #[test]
+fn a_scan_of_many_times_the_cache_leaves_the_hot_entries() {
+    let (_cluster, mut db) = start_with_memory("2MB");
+    // Costs come from the clock, so the queries sleep for long enough to even out the noise.
+    let read = |key: &str, count: usize, laps: usize| {
+        let query = "SELECT $1::int, repeat(''x'', 30000) FROM pg_sleep(0.003)";
+        format!(
+            "SELECT count(cache_json('{key}', '{query}', '1 hour', n % {count})) FROM generate_series(1, {count} * {laps}) n"
+        )
+    };
+    db.run(&read("hot", 5, 10));
+    db.run(&read("cold", 600, 1));
+    assert!(db.holds("SELECT evictions > 500 FROM cache_stats"));
+    assert_eq!(db.integer("SELECT count(*) FROM cache_entries WHERE key = 'hot'"), 5);
+}
+
+#[test]
 fn max_memory_changes_on_reload() {
     let (cluster, mut db) = start_with_memory("1MB");
     let resize = |size: &str| {

@@ -67,5 +67,5 @@ pub const CASES: &[Case] = &[
     case("eviction-flood", memory::flood,
         "Entries that took about 10 ms, then cheap values of ten times `max_memory`."),
     case("eviction-scan", memory::scan,
-        "Keys read 50 times each, then cold values of the same cost and three times `max_memory`."),
+        "Keys read ten times each, then cold values of the same cost and ten times `max_memory`."),
 ];

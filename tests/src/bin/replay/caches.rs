@@ -18,41 +18,38 @@ struct Sampled<'a> {
     items: &'a [Item],
     capacity: usize,
     stored: Vec<usize>,
-    stored_bytes: usize,
-    /// For each key: its reads, and `stored_bytes` at the last.
-    usage: Vec<(u64, usize)>,
+    clocks: eviction::Clocks,
+    /// For each key: its hits, and the time of its last read.
+    usage: Vec<(u64, u32)>,
     random: SmallRng,
 }
 
 pub fn ours(items: &[Item], capacity: usize) -> Box<dyn Cache + '_> {
     let (usage, random) = (vec![(0, 0); items.len()], SmallRng::seed_from_u64(2));
-    Box::new(Sampled { items, capacity, stored: Vec::new(), stored_bytes: 0, usage, random })
+    Box::new(Sampled { items, capacity, stored: Vec::new(), clocks: Default::default(), usage, random })
 }
 
 impl Cache for Sampled<'_> {
     fn store(&mut self, key: usize) {
-        self.stored_bytes += self.items[key].bytes;
-        self.usage[key] = (1, self.stored_bytes);
+        self.clocks.note_stored(self.items[key].bytes, self.capacity);
+        self.usage[key] = (0, self.clocks.now(0));
         self.stored.push(key);
     }
 
     fn read(&mut self, key: usize) {
-        self.usage[key] = (self.usage[key].0 + 1, self.stored_bytes);
+        let hits = self.usage[key].0 + 1;
+        self.usage[key] = (hits, self.clocks.now(hits));
+        if hits == 1 {
+            self.clocks.note_first_hit(self.items[key].bytes);
+        }
     }
 
     fn evict(&mut self) -> usize {
         let ranked = |_| {
             let place = self.random.random_range(0..self.stored.len());
-            let (item, (reads, read_at)) = (self.items[self.stored[place]], self.usage[self.stored[place]]);
-            (
-                eviction::rank(
-                    item.delta_us,
-                    item.bytes,
-                    reads,
-                    (self.stored_bytes - read_at) as f64 / self.capacity as f64,
-                ),
-                place,
-            )
+            let (item, (hits, read_at)) = (self.items[self.stored[place]], self.usage[self.stored[place]]);
+            let idleness = self.clocks.idleness(hits, read_at, self.capacity);
+            (eviction::rank(item.delta_us, item.bytes, hits + 1, idleness), place)
         };
         let (_, place) = (0..eviction::SAMPLE_SIZE).map(ranked).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a sample");
         self.stored.swap_remove(place)

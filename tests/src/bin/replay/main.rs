@@ -88,10 +88,22 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_of_cold_keys_leaves_the_hot_ones() {
-        let hot = || (0..100).cycle().take(2000);
-        let workload = Workload::with_equal_costs(&hot().chain(1000..3000).chain(hot()).collect::<Vec<_>>());
-        let [ours, lru] = [caches::ours, caches::lru].map(|cache| workload.replay(0.2, cache).lost_us);
-        assert_eq!((ours, lru > 0.0), (0.0, true));
+    fn a_scan_of_ten_times_the_cache_leaves_the_hot_keys() {
+        let hot = |laps: usize| (0..150).cycle().take(150 * laps);
+        for laps in [3, 20] {
+            let workload = Workload::with_equal_costs(&hot(laps).chain(1000..5000).chain(hot(1)).collect::<Vec<_>>());
+            let [ours, lru] = [caches::ours, caches::lru].map(|cache| workload.replay(0.1, cache).lost_us);
+            assert_eq!((ours, lru > 0.0), (0.0, true), "read {laps} times");
+        }
+    }
+
+    #[test]
+    fn a_new_working_set_displaces_one_that_was_very_hot() {
+        let laps = |keys: std::ops::Range<u32>, count: usize| keys.cycle().take(200 * count);
+        let misses = |count| {
+            let keys: Vec<_> = laps(0..200, 300).chain(laps(1000..1200, count)).collect();
+            Workload::with_equal_costs(&keys).replay(0.6, caches::ours).lost_us
+        };
+        assert_eq!(misses(200), misses(150));
     }
 }

@@ -86,8 +86,8 @@ pub fn scan(_: Pace) -> Vec<Row> {
     const HOT_KEYS: u64 = 200;
     let server = Server::with_memory(TIGHT_MEMORY_MB);
     let mut session = server.connect();
-    Keys::create(&server, "valued", HOT_KEYS, &[PADDED_QUERY]).run_laps(&mut session, 50 * HOT_KEYS);
-    vec![survivors("hot keys kept", &server, &mut session, 3.0)]
+    Keys::create(&server, "valued", HOT_KEYS, &[PADDED_QUERY]).run_laps(&mut session, 10 * HOT_KEYS);
+    vec![survivors("hot keys kept", &server, &mut session, 10.0)]
 }
 
 /// The share of the present entries that outlasts cheap ones, read once each, of this many times `max_memory`.
