@@ -143,6 +143,22 @@ fn a_wrong_number_of_values_is_an_error_with_a_hint_about_row() {
 }
 
 #[test]
+fn arguments_that_are_left_out_get_what_the_planner_would_give_them() {
+    let (_cluster, mut db) = start();
+    db.fill(&sum());
+    let lists = ["'k', 'q'", "'k', 'q', 5, 7, jitter => 0.5", "scope => 's', query => 'q', params => 'p', key => 'k'"];
+    for function in ["cache_get_or_compute", "cache_json", "cache_peek", "cache_keep_warm", "cache_rows"] {
+        for call in lists.map(|arguments| format!("{function}({arguments})")) {
+            // The extension does not look into a subquery.
+            let [ours, planners] = [format!("SELECT {call}"), format!("SELECT * FROM (SELECT {call} IS NULL) AS s")]
+                .map(|statement| db.value(&format!("EXPLAIN (VERBOSE, COSTS off) {statement}")));
+            let completed = ours.lines().find_map(|line| line.trim().strip_prefix("Output: ")).expect("an output");
+            assert!(completed.contains("NULL::boolean") && planners.contains(completed), "{ours}\n{planners}");
+        }
+    }
+}
+
+#[test]
 fn a_value_is_never_part_of_the_text() {
     let (_cluster, mut db) = start();
     let awkward = ["' OR true --", "'; DELETE FROM t; --", "$1", r"\'", "$$", "%s"].map(quote);
