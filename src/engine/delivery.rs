@@ -39,6 +39,12 @@ impl Delivery {
         Some(Self { outlet, layout: Some(layout) })
     }
 
+    /// Whether the client wants the whole result now.
+    #[inline]
+    pub fn takes(self, entry: &Entry) -> bool {
+        self.outlet.takes(entry.facts().rows)
+    }
+
     /// Sends the entry's body, if that is what the client is to get.
     #[inline]
     pub fn send(self, entry: &Entry) -> Option<Answer> {
@@ -57,7 +63,7 @@ impl Delivery {
             true => hits.is_multiple_of(HITS_BETWEEN_LAYOUTS),
             false => hits >= FIRST_RECORDED_HIT,
         };
-        self.layout.filter(|_| is_due)
+        self.layout.filter(|_| is_due && self.takes(entry))
     }
 
     /// Sends the answer, and keeps the messages with the entry that it came from.

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::call::{self, Call, Target};
+use super::delivery::Delivery;
 use super::report::Reason;
 use super::{nesting, pending, tracking};
 use crate::pg::xact;
 use crate::policy::freshness::Freshness;
 use crate::query::{self, Observation, Traits};
-use crate::store::{Entry, Form, Label, Layout, Name};
+use crate::store::{Entry, Form, Label, Name};
 
 /// What an entry carries beyond its facts. Most carry nothing.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -67,13 +68,19 @@ pub fn find(
     call: &Call,
     target: &mut Target,
     form: Form,
-    layout: Option<Layout>,
+    delivery: Option<Delivery>,
     found: &mut Option<Found>,
 ) -> Result<(), Reason> {
     call.name(target);
+    let mut layout = delivery.and_then(|delivery| delivery.layout);
     loop {
         *found = target.cache.store.read(&target.name, form, layout, call.began_at).map(Found::new);
         let Some(found) = found else { return Ok(()) };
+        // Messages cannot be sent a few rows at a time.
+        if found.entry.header.layout.is_some() && delivery.is_some_and(|delivery| !delivery.takes(&found.entry)) {
+            layout = None;
+            continue;
+        }
         let (Verdict::OtherSettings, Some(observation)) = (found.examine(call, target)?, &found.observation) else {
             return Ok(());
         };

@@ -35,8 +35,7 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
         let mut target = call.nameless_target();
         let mut found = None;
         if let Ok(located) = &mut target
-            && let Err(reason) =
-                lookup::find(call, located, form, delivery.and_then(|delivery| delivery.layout), &mut found)
+            && let Err(reason) = lookup::find(call, located, form, delivery, &mut found)
         {
             target = Err(reason);
         }

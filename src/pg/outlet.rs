@@ -3,15 +3,16 @@
 //! Whoever has an outlet may send the rows itself, past the executor and the types' output functions.
 
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 
 use super::tuple::{Descriptor, Slot};
 use super::{client, compat, error, memory, node, sys};
 
-/// The last query whose client asked for all its rows at once.
-static UNLIMITED: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(ptr::null_mut());
+/// The last query that ran for the client, and the most rows that it was asked for.
+static RUNNING: AtomicPtr<sys::QueryDesc> = AtomicPtr::new(ptr::null_mut());
+static ROW_LIMIT: AtomicU64 = AtomicU64::new(0);
 
 /// Call it as the library is loaded.
 pub fn install_hook() {
@@ -25,7 +26,8 @@ unsafe fn note_row_limit(query: *mut sys::QueryDesc, limit: u64) {
     // SAFETY: the caller's promise.
     let destination = unsafe { (*(*query).dest).mydest };
     if matches!(destination, sys::CommandDest::DestRemote | sys::CommandDest::DestRemoteExecute) {
-        UNLIMITED.store(if limit == 0 { query } else { ptr::null_mut() }, Relaxed);
+        RUNNING.store(query, Relaxed);
+        ROW_LIMIT.store(limit, Relaxed);
     }
 }
 
@@ -76,7 +78,7 @@ impl Outlet {
             let query = portal.queryDesc.as_ref()?;
             let top = query.planstate.as_ref()?;
             let is_open = is_source(top)
-                && (!is_set || UNLIMITED.load(Relaxed) == portal.queryDesc)
+                && RUNNING.load(Relaxed) == portal.queryDesc
                 // A cursor may be read again, and a node that is being measured must give its rows.
                 && portal.cursorOptions == sys::CURSOR_OPT_NO_SCROLL as i32
                 && top.instrument.is_null()
@@ -88,6 +90,13 @@ impl Outlet {
             // Any other format is an error, which is PostgreSQL's to raise.
             (is_open && this.formats().iter().all(|format| matches!(format, 0 | 1))).then_some(this)
         }
+    }
+
+    /// Whether the client has asked for all of a result with so many rows.
+    #[inline]
+    pub fn takes(self, row_count: u32) -> bool {
+        let limit = ROW_LIMIT.load(Relaxed);
+        !self.is_set || limit == 0 || u64::from(row_count) <= limit
     }
 
     /// Of the rows that the client expects.

@@ -110,6 +110,19 @@ fn a_statement_that_does_more_with_the_result_gets_it() {
 }
 
 #[test]
+fn each_fetch_size_gives_its_batches_whoever_recorded_the_messages() {
+    let (_cluster, mut db, mut wires) = start_with_items(Cluster::builder().preload());
+    for statement in [hinted("TABLE items"), Shape::RowsAs("items").statement(&items())] {
+        db.run("SELECT cache_clear()");
+        let sizes = [899, 900, 1, 899, 901, 0].map(|fetch_size| {
+            assert_alike(&mut wires, bound(&statement, &[Format::Text], fetch_size));
+            stored_bytes(&mut db)
+        });
+        assert!(sizes[0] < sizes[1] && sizes[1] == sizes[5], "{sizes:?}");
+    }
+}
+
+#[test]
 fn a_cursor_can_be_read_again() {
     let (_cluster, _db, mut wires) = start_with_items(Cluster::builder());
     for statement in whole_statements(&items()) {
