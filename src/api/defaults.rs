@@ -1,7 +1,8 @@
 //! Filling in the arguments that a call leaves out.
 //!
 //! The planner would read a dozen defaults from their text in the catalog, which takes several times
-//! as long as a hit. Here they are made directly, since each of them means the same as NULL.
+//! as long as a hit. Here they are made directly, exactly as the planner would: it compares
+//! calls that it has completed with those that were completed here.
 
 use std::ffi::{c_char, c_int};
 use std::ptr;
@@ -47,8 +48,9 @@ unsafe extern "C-unwind" fn on_plan(
 /// # Safety
 /// `call` has been analyzed.
 unsafe fn complete(call: &mut sys::FuncExpr) {
+    // All but the key and the query default to NULL. A function with a default of its own is left alone.
     let takes_query = |function: &catalog::Row<sys::FormData_pg_proc>| {
-        function.pronargs as usize >= SHARED_COUNT && function.is_ours()
+        function.pronargdefaults as usize == SHARED_COUNT - 2 && function.is_ours()
     };
     let Some(function) = catalog::function(call.funcid).filter(takes_query) else { return };
     // SAFETY: the caller's promise; the function has a type for each argument.
@@ -63,7 +65,7 @@ unsafe fn complete(call: &mut sys::FuncExpr) {
         }
         let null = |declared: Oid| {
             let type_id = if declared == sys::ANYCOMPATIBLEOID { sys::RECORDOID } else { declared };
-            sys::makeNullConst(type_id, -1, Oid::INVALID).cast()
+            sys::makeNullConst(type_id, -1, sys::get_typcollation(type_id)).cast()
         };
         let arguments = given.into_iter().zip(types).map(|(given, declared)| given.unwrap_or_else(|| null(*declared)));
         call.args = arguments.fold(ptr::null_mut(), |list, argument| sys::lappend(list, argument.cast()));

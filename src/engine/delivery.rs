@@ -14,8 +14,8 @@ use crate::store::{Entry, Facts, Form, Header, Layout};
 
 /// Messages take room, which an entry has not earned with its first hit.
 const FIRST_RECORDED_HIT: u64 = 2;
-/// An entry keeps one layout, and every so many hits another may take its place.
-const HITS_BETWEEN_LAYOUTS: u64 = 16;
+/// For messages that may be too large to keep, or would take the place of another layout's.
+const HITS_BETWEEN_ATTEMPTS: u64 = 16;
 
 /// A client that can be sent a stored result as it is.
 #[derive(Clone, Copy)]
@@ -59,10 +59,9 @@ impl Delivery {
 
     /// The layout in which an entry with so many hits is to get its messages now, if it is.
     pub fn due_layout(self, entry: &Entry, hits: u64) -> Option<Layout> {
-        let is_due = match entry.header.has_messages {
-            true => hits.is_multiple_of(HITS_BETWEEN_LAYOUTS),
-            false => hits >= FIRST_RECORDED_HIT,
-        };
+        let is_likely_to_fit = !entry.header.has_messages && entry.body().len() < config::max_entry_bytes() / 4;
+        let is_due =
+            if is_likely_to_fit { hits >= FIRST_RECORDED_HIT } else { hits.is_multiple_of(HITS_BETWEEN_ATTEMPTS) };
         self.layout.filter(|_| is_due && self.takes(entry))
     }
 

@@ -83,7 +83,7 @@ pub fn expect(len: usize) {
 /// # Safety
 /// There is a socket, and the client gets whole messages in the end.
 #[inline]
-pub unsafe fn send(bytes: &[u8]) {
+unsafe fn send(bytes: &[u8]) {
     if let Some((first, rest)) = bytes.split_first() {
         // SAFETY: this call adds no length. A lost connection shows at the next check for interrupts.
         unsafe { ffi::pq_putmessage_v2(*first as c_char, rest.as_ptr(), rest.len()) };
@@ -112,7 +112,27 @@ pub unsafe fn send_row_of(value: &[u8]) {
     }
 }
 
-/// The rows that `body` sends, as [`send`] takes them, unless they come to more than `limit` bytes.
+/// Sends what [`record_rows`] gave. A cancellation takes effect between two rows.
+///
+/// # Safety
+/// There is a socket.
+#[inline]
+pub unsafe fn send_rows(mut rows: &[u8]) {
+    const BATCH_BYTES: usize = 128 << 10;
+    while rows.len() > BATCH_BYTES {
+        let mut end = 0;
+        while end < BATCH_BYTES {
+            end += 1 + u32::from_be_bytes(*rows[end + 1..].first_chunk().expect("a header")) as usize;
+        }
+        // SAFETY: the caller's promise, and whole messages.
+        unsafe { send(rows.split_off(..end).expect("whole messages")) };
+        error::check_for_interrupts();
+    }
+    // SAFETY: as above.
+    unsafe { send(rows) }
+}
+
+/// The messages of the rows that `body` sends, unless they come to more than `limit` bytes.
 pub fn record_rows(limit: usize, body: impl FnOnce()) -> Option<Vec<u8>> {
     static RECORDING: Local<Option<(Vec<u8>, usize)>> = Local::new(None);
     static REAL: AtomicPtr<Methods> = AtomicPtr::new(ptr::null_mut());

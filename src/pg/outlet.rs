@@ -129,8 +129,8 @@ impl Outlet {
     /// Sends what [`client::record_rows`] gave for rows of the same types and formats.
     #[inline]
     pub fn replay(self, rows: &[u8]) {
-        // SAFETY: an outlet has a socket, and these are whole messages.
-        unsafe { client::send(rows) }
+        // SAFETY: an outlet has a socket.
+        unsafe { client::send_rows(rows) }
     }
 
     /// Sends a row of one `json` value, which is its own text in both formats.
@@ -147,6 +147,8 @@ impl Outlet {
         extern "C-unwind" fn discard(_: *mut sys::TupleTableSlot, _: *mut sys::DestReceiver) -> bool {
             true
         }
+        // A timeout that came during the send must not be left for the next statement.
+        error::check_for_interrupts();
         // SAFETY: the query is running, and its receiver serves this run alone.
         unsafe {
             let sys::QueryDesc { dest, estate, .. } = *self.query;

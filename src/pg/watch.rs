@@ -13,7 +13,7 @@ use super::{Datum, Oid, ffi, sys};
 const SLOTS: usize = 4096;
 
 /// The system caches that a [`Topic`] may name.
-const CACHES: [Cache; 15] = [
+const CACHES: [Cache; 16] = [
     cache::AUTHMEMROLEMEM,
     cache::AUTHOID,
     cache::CASTSOURCETARGET,
@@ -26,6 +26,7 @@ const CACHES: [Cache; 15] = [
     cache::PROCOID,
     cache::RELNAMENSP,
     cache::TSCONFIGMAP,
+    cache::TSCONFIGOID,
     cache::TSDICTOID,
     cache::TYPENAMENSP,
     cache::TYPEOID,

@@ -22,17 +22,19 @@ pub const PG_CAST: Oid = Oid::from_u32(2605);
 pub const PG_COLLATION: Oid = Oid::from_u32(3456);
 pub const PG_FOREIGN_SERVER: Oid = Oid::from_u32(1417);
 pub const PG_OPERATOR: Oid = Oid::from_u32(2617);
+pub const PG_TS_CONFIG: Oid = Oid::from_u32(3602);
 pub const PG_TS_CONFIG_MAP: Oid = Oid::from_u32(3603);
 pub const PG_TS_DICT: Oid = Oid::from_u32(3600);
 pub const PG_USER_MAPPING: Oid = Oid::from_u32(1418);
 
 /// Catalogs that announce their changes. The others are read again at each call.
-const ANNOUNCED: [(Oid, Cache); 7] = [
+const ANNOUNCED: [(Oid, Cache); 8] = [
     (PG_AUTHID, cache::AUTHOID),
     (PG_AUTH_MEMBERS, cache::AUTHMEMROLEMEM),
     (PG_CAST, cache::CASTSOURCETARGET),
     (PG_COLLATION, cache::COLLOID),
     (PG_OPERATOR, cache::OPEROID),
+    (PG_TS_CONFIG, cache::TSCONFIGOID),
     (PG_TS_CONFIG_MAP, cache::TSCONFIGMAP),
     (PG_TS_DICT, cache::TSDICTOID),
 ];

@@ -28,9 +28,7 @@ pub fn names_objects(id: Oid) -> bool {
 pub fn prints_alike(id: Oid) -> bool {
     let Some(data_type) = catalog::data_type(id) else { return false };
     match data_type.typtype as u8 {
-        sys::TYPTYPE_BASE if data_type.typelem != Oid::INVALID && data_type.typlen < 0 => {
-            prints_alike(data_type.typelem)
-        }
+        sys::TYPTYPE_BASE if data_type.typoutput == sys::F_ARRAY_OUT.into() => prints_alike(data_type.typelem),
         sys::TYPTYPE_BASE => catalog::is_built_in(id) && !names_objects(id),
         sys::TYPTYPE_ENUM => true,
         sys::TYPTYPE_DOMAIN => prints_alike(data_type.typbasetype),

@@ -97,9 +97,12 @@ impl Collector {
                 | T_RowExpr
                 | T_CoerceToDomain
         );
-        // Every text search names a configuration, which is printed only if it is a column.
-        if has_type && !matches!(node.expression_type(), sys::REGCONFIGOID | sys::REGDICTIONARYOID) {
-            self.use_type(node.expression_type(), in_policy);
+        match has_type.then(|| node.expression_type()) {
+            // Every text search has such a name, which must not make it count as varying.
+            Some(sys::REGCONFIGOID) => _ = self.depend(Dependency::Catalog(dependency::PG_TS_CONFIG)),
+            Some(sys::REGDICTIONARYOID) => _ = self.depend(Dependency::Catalog(dependency::PG_TS_DICT)),
+            Some(type_id) => self.use_type(type_id, in_policy),
+            None => {}
         }
         if matches!(node.tag(), T_TableSampleClause | T_TableFunc) || compat::is_sql_json(node.tag()) {
             self.mark(Traits::VARIES);

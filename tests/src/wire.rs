@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::{
-    COMMAND_COMPLETE_TAG, ERROR_RESPONSE_TAG, PORTAL_SUSPENDED_TAG, READY_FOR_QUERY_TAG,
+    COMMAND_COMPLETE_TAG, DATA_ROW_TAG, ERROR_RESPONSE_TAG, PORTAL_SUSPENDED_TAG, READY_FOR_QUERY_TAG,
 };
 use postgres_protocol::message::frontend;
 
@@ -21,7 +21,7 @@ pub enum Format {
     Binary = 1,
 }
 
-/// A superuser's connection. Any error from the server is a panic.
+/// A superuser's connection. An error from the server is a panic unless it is asked for.
 pub struct Wire {
     stream: BufReader<UnixStream>,
     outbox: BytesMut,
@@ -43,6 +43,19 @@ impl Wire {
     pub fn query(&mut self, sql: &str) -> Transcript {
         frontend::query(sql, &mut self.outbox).expect("encode");
         self.exchange(&[READY_FOR_QUERY_TAG])
+    }
+
+    /// Sends a query, and reads nothing until `meanwhile` has returned. It must then fail.
+    /// Returns the number of rows that came first, and the error.
+    #[track_caller]
+    pub fn query_interrupted(&mut self, sql: &str, meanwhile: impl FnOnce()) -> (usize, String) {
+        frontend::query(sql, &mut self.outbox).expect("encode");
+        self.stream.get_mut().write_all(&self.outbox.split()).expect("send messages");
+        meanwhile();
+        let mut transcript = self.exchange(&[ERROR_RESPONSE_TAG, READY_FOR_QUERY_TAG]);
+        let error = transcript.pop().filter(|last| last.as_bytes()[0] == ERROR_RESPONSE_TAG).expect("an error");
+        self.exchange(&[READY_FOR_QUERY_TAG]);
+        (transcript.iter().filter(|message| message.as_bytes()[0] == DATA_ROW_TAG).count(), error)
     }
 
     /// Parses and describes a statement. The server infers its parameters' types.
@@ -98,7 +111,12 @@ impl Wire {
             let [tag, length @ ..] = header;
             let mut body = vec![0; u32::from_be_bytes(length) as usize - length.len()];
             self.stream.read_exact(&mut body).expect("read a message's body");
-            assert_ne!(tag, ERROR_RESPONSE_TAG, "{}\nfailed with {}", sent.escape_ascii(), body.escape_ascii());
+            assert!(
+                tag != ERROR_RESPONSE_TAG || last.contains(&tag),
+                "{}\nfailed with {}",
+                sent.escape_ascii(),
+                body.escape_ascii()
+            );
             transcript.push(format!("{} {}", char::from(tag), body.escape_ascii()));
             if last.contains(&tag) {
                 return transcript;

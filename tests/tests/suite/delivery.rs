@@ -178,13 +178,16 @@ fn names_in_values_follow_a_renaming() {
         "ROW('old')::holder",
         "'old=r/old'::aclitem",
         "ARRAY['old'::regconfig]",
+        "'old'::regconfig",
         "ARRAY['old'::mood]",
     ];
     let mut statements = Vec::new();
     for (number, value) in values.iter().enumerate() {
         db.run(&format!("CREATE TABLE value_{number} AS SELECT {value} AS value"));
-        let call = Call::new("value", &format!("TABLE value_{number}"));
-        statements.extend([hinted(&call.query), call.statement()]);
+        for columns in ["value", "ROW(value)"] {
+            let call = Call::new("value", &format!("SELECT {columns} FROM value_{number}"));
+            statements.extend([hinted(&call.query), call.statement()]);
+        }
     }
     statements.iter().for_each(|statement| assert_alike(&mut wires, |wire| wire.query(statement)));
     renamings.iter().for_each(|renaming| db.run(&format!("ALTER {renaming}")));
@@ -227,6 +230,25 @@ fn a_result_larger_than_the_send_buffer_arrives_whole() {
         for statement in [hinted(&call.query), call.statement(), format!("SELECT cache_json({})", call.arguments())] {
             assert_alike(&mut wires, |wire| wire.query(&statement));
         }
+    }
+}
+
+#[test]
+fn a_cancellation_during_the_send_ends_that_statement_and_no_other() {
+    let (cluster, mut db) = start_with(Cluster::builder().preload().setting("pg_stampede.max_memory", "128MB"));
+    let mut wire = Wire::connect(&cluster);
+    let [many, one] = ["SELECT md5(n::text) FROM generate_series(1, 60000) n", "SELECT repeat('x', 3000000)"];
+    let json = format!("SELECT cache_json({})", Call::new("one", one).arguments());
+    let rows = Shape::Rows("digest text").statement(&Call::new("many", many));
+    for statement in [hinted(many), hinted(one), rows, json, Call::new("one", one).statement()] {
+        (0..=HITS_UNTIL_REPLAY).for_each(|_| db.run(&statement));
+        let (rows, error) = wire.query_interrupted(&statement, || {
+            db.wait_until(
+                "SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'ClientWrite'",
+            );
+        });
+        assert!(error.contains(QUERY_CANCELED) && rows < 60000, "{statement}: {rows} rows and {error}");
+        wire.query("SELECT 1");
     }
 }
 

@@ -159,6 +159,17 @@ fn arguments_that_are_left_out_get_what_the_planner_would_give_them() {
 }
 
 #[test]
+fn a_call_that_is_grouped_by_is_recognized_inside_an_expression() {
+    let (_cluster, mut db) = start();
+    db.fill(&sum());
+    for function in ["cache_get_or_compute", "cache_refresh"] {
+        let call = format!("{function}(id::text, 'SELECT 1', 60)");
+        let totals = format!("SELECT {call}, {call}::text FROM t GROUP BY ROLLUP (1) HAVING {call} IS NULL");
+        assert_eq!(db.value(&totals), "NULL|NULL", "{function}");
+    }
+}
+
+#[test]
 fn a_value_is_never_part_of_the_text() {
     let (_cluster, mut db) = start();
     let awkward = ["' OR true --", "'; DELETE FROM t; --", "$1", r"\'", "$$", "%s"].map(quote);
