@@ -55,14 +55,14 @@ pub fn one_row(pace: Pace) -> Vec<Row> {
         redis.gets(),
     ]);
     let row = Row::new("`cache_json`", Unit::Throughput, &json);
-    let limit = Row::new("`SELECT 1`, the limit", Unit::Throughput, &no_work);
+    let no_cache = Row::new("`SELECT 1`, for scale", Unit::Throughput, &no_work);
     vec![
         row.against("`SELECT 1`", &no_work).at_least(0.9),
         row.against(&pgpool_name, &pgpool_hits).at_least(2.0),
         row.against(redis::NAME, &redis_gets).at_least(1.0),
         Row::new("`cache_get_or_compute`", Unit::Throughput, &jsonb).against("`SELECT 1`", &no_work).at_least(0.9),
-        limit.against(&pgpool_name, &pgpool_hits),
-        limit.against(redis::NAME, &redis_gets),
+        no_cache.against(&pgpool_name, &pgpool_hits),
+        no_cache.against(redis::NAME, &redis_gets),
     ]
 }
 
