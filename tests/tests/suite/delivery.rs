@@ -216,11 +216,24 @@ fn declared_types_decide_how_rows_print_and_whether_they_fit() {
 fn messages_past_the_size_limit_are_sent_and_not_kept() {
     let builder = Cluster::builder().preload().setting("pg_stampede.max_entry_size", "64kB");
     let (_cluster, mut db, mut wires) = start_with_items(builder);
-    let statement = hinted("SELECT 1e1000 * id FROM items");
+    // Few enough rows to be recorded at the second hit, each of which prints as 1 kB.
+    let statement = hinted("SELECT 1e1000 * id FROM items LIMIT 100");
     db.expect_plain(&statement, Status::Miss);
     let before = stored_bytes(&mut db);
     assert_alike(&mut wires, |wire| wire.query(&statement));
     assert_eq!(stored_bytes(&mut db), before);
+}
+
+#[test]
+fn a_result_near_the_size_limit_gets_its_messages_at_the_sixteenth_hit() {
+    let builder = Cluster::builder().preload().setting("pg_stampede.max_entry_size", "64kB");
+    let (_cluster, mut db) = start_with(builder);
+    let statement = hinted(&blob("", 20).query);
+    let sizes = [(); 17].map(|()| {
+        db.run(&statement);
+        stored_bytes(&mut db)
+    });
+    assert!(sizes[0] == sizes[15] && sizes[15] < sizes[16], "{sizes:?}");
 }
 
 #[test]
