@@ -5,7 +5,6 @@
 //! calls that it has completed with those that were completed here.
 
 use std::ffi::{c_char, c_int};
-use std::ptr;
 
 use once_cell::sync::OnceCell;
 
@@ -68,6 +67,6 @@ unsafe fn complete(call: &mut sys::FuncExpr) {
             sys::makeNullConst(type_id, -1, sys::get_typcollation(type_id)).cast()
         };
         let arguments = given.into_iter().zip(types).map(|(given, declared)| given.unwrap_or_else(|| null(*declared)));
-        call.args = arguments.fold(ptr::null_mut(), |list, argument| sys::lappend(list, argument.cast()));
+        call.args = node::list(arguments);
     }
 }

@@ -66,6 +66,7 @@ unsafe extern "C-unwind" fn on_plan(
         if (*query).commandType != sys::CmdType::CMD_SELECT || text.is_null() {
             return planner(query, text, options, params);
         }
+        // The server has just run libc's code, so most statements are spared a page of ours.
         let may_be_hinted =
             || !libc::strchr(text, b':'.into()).is_null() && hint::may_occur_in(CStr::from_ptr(text).to_bytes());
         if (is_auto || may_be_hinted())

@@ -12,6 +12,12 @@ pub unsafe fn pointers<T>(list: *mut sys::List) -> impl ExactSizeIterator<Item =
     unsafe { cells(list).iter().map(|cell| cell.ptr_value.cast()) }
 }
 
+/// A new list in the current memory context.
+pub fn list<T>(items: impl IntoIterator<Item = *mut T>) -> *mut sys::List {
+    // SAFETY: the list is new, and only holds the pointers.
+    items.into_iter().fold(std::ptr::null_mut(), |list, item| unsafe { sys::lappend(list, item.cast()) })
+}
+
 /// # Safety
 /// `list` is empty or a list of oids.
 pub unsafe fn oids(list: *mut sys::List) -> Vec<Oid> {

@@ -35,7 +35,6 @@ unsafe fn note_row_limit(query: *mut sys::QueryDesc, limit: u64) {
 #[derive(Clone, Copy)]
 pub struct Outlet {
     portal: &'static sys::PortalData,
-    query: *mut sys::QueryDesc,
     /// Otherwise the executor makes one row of whatever is returned, and counts it.
     is_set: bool,
 }
@@ -86,7 +85,7 @@ impl Outlet {
                 && client::has_socket()
                 && client::shares_encoding()
                 && prints_for_client(query.dest);
-            let this = Self { portal, query: portal.queryDesc, is_set };
+            let this = Self { portal, is_set };
             // Any other format is an error, which is PostgreSQL's to raise.
             (is_open && this.formats().iter().all(|format| matches!(format, 0 | 1))).then_some(this)
         }
@@ -120,7 +119,7 @@ impl Outlet {
     pub fn print(self, row: Slot) {
         // SAFETY: what the executor does with each row, and in the same memory context.
         unsafe {
-            let sys::QueryDesc { dest, estate, .. } = *self.query;
+            let sys::QueryDesc { dest, estate, .. } = *self.portal.queryDesc;
             let receive = (*dest).receiveSlot.expect("every receiver takes rows");
             memory::in_context((*estate).es_query_cxt, || error::guard(|| receive(row.as_ptr(), dest)));
         }
@@ -151,7 +150,7 @@ impl Outlet {
         error::check_for_interrupts();
         // SAFETY: the query is running, and its receiver serves this run alone.
         unsafe {
-            let sys::QueryDesc { dest, estate, .. } = *self.query;
+            let sys::QueryDesc { dest, estate, .. } = *self.portal.queryDesc;
             (*dest).receiveSlot = Some(discard);
             (*estate).es_processed += if self.is_set { u64::from(row_count) } else { 0 };
         }

@@ -27,6 +27,7 @@ fn after_marker(comment: &[u8]) -> Option<&[u8]> {
 }
 
 /// False only if `sql` has no hint. Every statement of the server is asked, so this scans nothing.
+#[inline]
 pub fn may_occur_in(sql: &[u8]) -> bool {
     memchr::memchr_iter(b':', sql).any(|colon| {
         let before = sql[..colon].trim_ascii_end();

@@ -84,18 +84,16 @@ fn analyze_afresh(text: &[u8], params: &Params, context: &Context, may_wait: boo
     observe::unwatched(|| xact::sandboxed(analyze)).map_err(|error| error.within(&text))
 }
 
-/// A rough sum of the text without its digits and what is in quotes. Order plays no part in it, so
-/// that the processor can take many bytes at once.
-fn outline(text: &[u8]) -> u32 {
-    let weight = |byte: &u8| if byte.is_ascii_digit() { 0 } else { u32::from(*byte).pow(3) };
-    let (mut sum, mut start) = (0u32, 0);
-    for (number, end) in memchr::memchr_iter(b'\'', text).chain([text.len()]).enumerate() {
-        if number % 2 == 0 {
-            sum = text[start..end].iter().map(weight).fold(sum, u32::wrapping_add);
+/// A hash of the text without its digits and what is in quotes.
+fn outline(text: &[u8]) -> u64 {
+    let (mut hash, mut is_quoted) = (0u64, false);
+    for byte in text {
+        is_quoted ^= *byte == b'\'';
+        if !is_quoted && !byte.is_ascii_digit() {
+            hash = hash.rotate_left(5) ^ u64::from(*byte);
         }
-        start = end;
     }
-    sum
+    hash
 }
 
 impl Analyzed {

@@ -8,7 +8,7 @@ use crate::fault::Fault;
 use crate::pg::datum::{self, Value};
 use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::Column;
-use crate::pg::{Buffer, Datum, Oid, ffi, sys};
+use crate::pg::{Buffer, Datum, Oid, ffi, node, sys};
 
 /// The largest value that PostgreSQL can hold.
 const LIMIT_BYTES: usize = (1 << 30) - 1 - datum::VARLENA_HEADER_BYTES;
@@ -33,7 +33,7 @@ impl Converter {
         let none = Oid::INVALID;
         // SAFETY: `to_json` needs no more than an expression that tells its argument's type.
         let expression = unsafe {
-            let arguments = sys::lappend(std::ptr::null_mut(), sys::makeNullConst(type_id, -1, none).cast());
+            let arguments = node::list([sys::makeNullConst(type_id, -1, none)]);
             sys::makeFuncExpr(
                 sys::F_TO_JSON.into(),
                 sys::JSONOID,

@@ -99,10 +99,7 @@ unsafe fn stand_in(
         // A constant of a fixed length is copied with the plan, whatever it holds.
         let (none, len) = (Oid::INVALID, descriptor.size() as i32);
         let row_type = sys::makeConst(sys::INTERNALOID, -1, none, len, descriptor.as_ptr().into(), false, false);
-        scan.custom_private = [row_type.cast()]
-            .into_iter()
-            .chain(kept)
-            .fold(ptr::null_mut(), |list, item| sys::lappend(list, item.cast()));
+        scan.custom_private = node::list([row_type.cast()].into_iter().chain(kept));
     }
     boxed(sys::PlannedStmt {
         type_: sys::NodeTag::T_PlannedStmt,

@@ -29,7 +29,7 @@ pub const CASES: &[Case] = &[
     case("small-hit", hits::small, "Small hits inside the server, 1,000 keys in turn."),
     case("hit-features", hits::with_features, "The same with each feature that adds work to a hit."),
     case("hot-key", hits::on_two_backends, "Hits on one key inside the server, by two backends at once."),
-    case("many-entries", hits::among_many, 
+    case("many-entries", hits::among_many,
         "Hits inside the server on 100,000 keys in turn, with one query and a parameter, and with a text for each."),
     case("temp-tables", hits::beside_temporary_tables,
         "Hits inside the server while another connection creates and drops temporary tables."),

@@ -38,8 +38,8 @@ pub fn statement(port: u16, protocol: Protocol, sql: &str) -> Contender<'static>
     Box::new(move |count| run(command(port).arg("--file").arg(script.path()), protocol, count))
 }
 
-pub fn builtin(port: u16, protocol: Protocol, name: &'static str) -> Contender<'static> {
-    Box::new(move |count| run(command(port).args(["--builtin", name]), protocol, count))
+pub fn tpcb(port: u16) -> Contender<'static> {
+    Box::new(move |count| run(command(port).args(["--builtin", "tpcb-like"]), Protocol::Prepared, count))
 }
 
 fn command(port: u16) -> Command {

@@ -10,6 +10,11 @@ use crate::peers::plpgsql;
 use crate::rounds::{Pace, Turn};
 use crate::server::Server;
 
+/// The plain call with one more argument.
+fn with(argument: &str) -> String {
+    PLAIN_CALL.replace(')', &format!(", {argument})"))
+}
+
 pub fn small(pace: Pace) -> Vec<Row> {
     let server = Server::start().with_items(FEW);
     let keys = Keys::create(&server, "small", FEW, &[SMALL_QUERY]);
@@ -47,7 +52,6 @@ pub fn with_features(pace: Pace) -> Vec<Row> {
         session.run(prelude);
         Keys::create(&server, name, FEW, &[query]).calling(call).hits(&server, session)
     };
-    let with = |argument| PLAIN_CALL.replace(')', &format!(", {argument})"));
     let as_tenant = "SET ROLE tenant; SET app.tenant = 'acme'";
 
     let [plain, parameters, row_security, tags, rule, on_write, opaque] = pace.with_short_turns().race([
@@ -89,7 +93,7 @@ pub fn on_two_backends(pace: Pace) -> Vec<Row> {
 }
 
 pub fn among_many(pace: Pace) -> Vec<Row> {
-    let (bound_query, bound_call) = (SMALL_QUERY.replace('#', "$1"), PLAIN_CALL.replace(')', ", params => number)"));
+    let (bound_query, bound_call) = (SMALL_QUERY.replace('#', "$1"), with("params => number"));
     let ways = [("one query", &bound_query[..], &bound_call[..]), ("as many queries", SMALL_QUERY, PLAIN_CALL)];
     let compare = |(what, query, call)| {
         let servers = [MANY, FEW].map(|count| (Server::start().with_items(count), count));

@@ -2,7 +2,7 @@
 
 use crate::figures::{Row, Unit};
 use crate::keys::Keys;
-use crate::pgbench::{self, Protocol};
+use crate::pgbench;
 use crate::rounds::{Contender, Pace, Turn};
 use crate::server::Server;
 
@@ -46,8 +46,7 @@ pub fn writers(pace: Pace, entries: u64) -> Vec<Row> {
 
 /// Adds the server's processor time per transaction to `cpu` at each turn.
 fn metered<'a>(server: &'a Server, cpu: &'a mut Vec<f64>) -> Contender<'a> {
-    let (mut observer, mut load) =
-        (server.connect(), pgbench::builtin(server.cluster.port(), Protocol::Prepared, "tpcb-like"));
+    let (mut observer, mut load) = (server.connect(), pgbench::tpcb(server.cluster.port()));
     Box::new(move |count| {
         let before = server.cpu_seconds(&mut observer);
         let turn = load(count);
