@@ -49,6 +49,19 @@ mod tests {
     }
 
     #[pg_test]
+    fn every_catalog_has_a_use() {
+        let listed: Vec<String> =
+            crate::analysis::CATALOGS.iter().map(|catalog| catalog.id.to_u32().to_string()).collect();
+        let differences = format!(
+            "SELECT coalesce(string_agg(coalesce(relname, id::text), ','), '') \
+             FROM (SELECT oid, relname FROM pg_class WHERE relnamespace = 11 AND relkind = 'r') AS catalogs \
+             FULL JOIN unnest('{{{}}}'::oid[]) AS id ON id = oid WHERE id IS NULL OR oid IS NULL",
+            listed.join(",")
+        );
+        assert_eq!(text(&differences), "");
+    }
+
+    #[pg_test]
     fn a_duration_reads_back_as_it_prints() {
         for written in ["0", "0.000001", "1.5", "10", "600", "3600", "36 hours", "1e300"] {
             let duration = format!("'{written}'::cache_duration");

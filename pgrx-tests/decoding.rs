@@ -5,9 +5,12 @@ mod tests {
     use pgrx::prelude::*;
     use rand::{Rng, SeedableRng, rngs::SmallRng};
 
+    use crate::analysis::Param;
     use crate::engine::{Caller, Errand, Job, Request};
-    use crate::pg::{Buffer, xact};
-    use crate::query::{self, Param, Params, Rows};
+    use crate::pg::datum::Value;
+    use crate::pg::tuple::{Column, Descriptor, Slot};
+    use crate::pg::{Buffer, subxact};
+    use crate::result::{Builder, Overflow, Rows};
     use crate::store::{Label, Labels};
 
     /// Copies of `valid` with a few bytes changed, added or cut off.
@@ -34,14 +37,21 @@ mod tests {
         let request = Request {
             key: b"k\xe9y",
             query: b"SELECT $1, $2",
+            parsed: None,
             params: params.into_iter().collect(),
             tags: vec![b"", b"b"],
             scope: Some(b"tenant"),
             choices: crate::policy::options::Choices::of(Some(5), Some(true)),
         };
         let errand = Errand::Refresh { moment: 7, is_early: true };
-        let encoded =
-            postcard::to_stdvec(&Job { database: 5.into(), caller: Caller::current(), request, errand }).unwrap();
+        let encoded = postcard::to_stdvec(&Job {
+            database: 5.into(),
+            caller: Caller::current(),
+            request,
+            comments: None,
+            errand,
+        })
+        .unwrap();
         assert_eq!(postcard::to_stdvec(&Job::decode(&encoded).unwrap()).unwrap(), encoded);
         let refused = damaged(&encoded, 20_000).filter(|bytes| Job::decode(bytes).is_none()).count();
         assert!((1000..20_000).contains(&refused), "{refused}");
@@ -63,14 +73,19 @@ mod tests {
     /// The framing is ours. What is inside a tuple is PostgreSQL's, and is trusted as a heap page is.
     #[pg_test]
     fn damaged_rows_are_refused_or_stay_within_their_bytes() {
-        let (text, params) = (b"SELECT n, repeat('x', n) FROM generate_series(0, 20) n", Params::default());
-        let analysis = query::analyze(text, &params, true, |_| false).unwrap().analysis;
-        let rows = query::run(text, &analysis, &params, 1 << 20).rows.unwrap();
+        let columns =
+            [pg_sys::INT4OID, pg_sys::TEXTOID].map(|type_id| Column { name: c"c".into(), type_id, typmod: -1 });
+        let (descriptor, mut builder) = (Descriptor::new(&columns), Builder::new(1 << 20, Overflow::Spill));
+        builder.start(descriptor);
+        for n in 0..21 {
+            builder.push(Slot::of(descriptor, &[n.into(), Value::bytes(&vec![b'x'; n as usize])]));
+        }
+        let rows = builder.finish();
         let (packed, count) = rows.packed().unwrap();
         let count_rows = |bytes: &[u8]| {
-            xact::rolled_back(|| {
+            subxact::within(subxact::Effects::Undone, || {
                 let mut count = 0;
-                Rows::from_packed(analysis.columns.clone(), Buffer::copy_of(bytes)).for_each(|_| count += 1);
+                Rows::from_packed(rows.columns.clone(), Buffer::copy_of(bytes)).for_each(|_| count += 1);
                 count
             })
         };

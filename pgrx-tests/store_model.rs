@@ -94,7 +94,7 @@ mod tests {
         fn add_messages(&mut self, number: u8) {
             let (layout, name) = (self.layout(Form::Rows), self.name(number));
             let Some(expected) = self.model.get_mut(&number) else { return };
-            let messages = expected.messages_in(layout);
+            let messages = [&layout.to_bytes()[..], &expected.messages_in(layout)].concat();
             self.store.add_messages(&name, &expected.facts, layout, &messages, usize::MAX);
             expected.layout = Some(layout);
         }

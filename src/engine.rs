@@ -5,6 +5,7 @@ mod answer;
 mod call;
 mod caller;
 mod coalesce;
+mod compute;
 mod delivery;
 mod failure;
 mod invalidate;
@@ -14,6 +15,7 @@ mod log;
 mod lookup;
 mod nesting;
 mod pending;
+mod policy_tables;
 mod read;
 mod refresh;
 mod renewal;
@@ -27,7 +29,7 @@ mod tracking;
 mod wait;
 mod warm;
 
-pub use admission::{Admission, admit, note_refusal};
+pub use admission::{Admission, admit};
 pub use answer::Answer;
 #[cfg(any(test, feature = "pg_test"))]
 pub use caller::Caller;
@@ -35,10 +37,10 @@ pub use failure::complain;
 pub use invalidate::{clear, invalidate};
 pub use job::{Errand, Job};
 
-pub use nesting::is_nested as is_computing;
+pub use nesting::{guard_worker, is_nested as is_computing};
 pub use read::{peek, read};
 pub use refresh::{refresh, refresh_after, refresh_in_background};
-pub use report::{LastCall, last_call};
+pub use report::{LastCall, Status, last_call};
 pub use request::{Request, objection_to_handle};
 pub use rules::choices_from;
 pub use session::Session;

@@ -45,7 +45,7 @@ pub enum Fault {
     NotOneSelect,
     #[error("cannot cache a query that {does}")]
     SideEffect { does: &'static str, how: Text },
-    #[error("cannot cache a statement that depends on its connection")]
+    #[error("cannot call a function that may use its connection in a background worker")]
     TiedToConnection,
     #[error("cached query for key \"{0}\" needs its own result")]
     NeedsItself(Text),
@@ -66,7 +66,7 @@ pub enum Fault {
     #[error("cache_invalidate takes exactly one of key, prefix, tag and relation")]
     NotOneSelector,
     #[error("cannot keep key \"{0}\" warm")]
-    NotWarmable(Text, String),
+    NotWarmable(Text, Text),
     #[error("malformed cache hint at \"{0}\"")]
     MalformedHint(Text),
     #[error("{0} requires pg_stampede in shared_preload_libraries")]

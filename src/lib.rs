@@ -1,14 +1,15 @@
 //! A PostgreSQL query cache in shared memory that cannot stampede.
 //!
-//! Imports go one way: (`api`, `worker`) -> `engine` -> (`policy`, `query`, `store`) -> `pg`.
+//! Imports go one way: (`api`, `worker`) -> `engine` -> (`policy`, `analysis`, `result`, `store`) -> `pg`.
 
+mod analysis;
 mod api;
 mod config;
 mod engine;
 mod fault;
 mod pg;
 mod policy;
-mod query;
+mod result;
 mod stepping;
 mod store;
 mod worker;
@@ -31,7 +32,6 @@ extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["a
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
     config::register();
-    query::install_hooks();
     pg::outlet::install_hook();
     api::install_defaults_hook();
     if pg::preload::is_in_progress() {

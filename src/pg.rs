@@ -1,5 +1,6 @@
 //! Wrappers for PostgreSQL's C interface. Nothing here knows about the cache.
 
+mod allocator;
 pub mod catalog;
 pub mod client;
 pub mod clock;
@@ -8,11 +9,14 @@ pub mod compat;
 pub mod datum;
 pub mod dsa;
 pub mod error;
+pub mod events;
 pub mod executor;
 pub mod ffi;
 pub mod fmgr;
+pub mod function;
 pub mod guc;
 pub mod guc_snapshot;
+pub mod hooks;
 pub mod latch;
 pub mod local;
 pub mod lock;
@@ -20,11 +24,16 @@ pub mod lwlock;
 pub mod memory;
 pub mod node;
 pub mod outlet;
+pub mod parser;
+pub mod permissions;
 pub mod planner;
 pub mod preload;
 pub mod process;
 pub mod random;
+pub mod reports;
 pub mod scanner;
+pub mod snapshot;
+pub mod subxact;
 pub mod table;
 pub mod tuple;
 pub mod utility;

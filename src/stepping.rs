@@ -13,7 +13,7 @@ static STEPS_TAKEN: AtomicI32 = AtomicI32::new(0);
 
 /// Never call it under a lightweight lock.
 pub fn step(name: &CStr) {
-    if config::debug_steps() && !process::is_worker() {
+    if config::debug_steps() && !process::is_worker() && !crate::pg::error::is_unrecovered() {
         process::report_name(name);
         lock::pass_application_lock(process::pid(), STEPS_TAKEN.fetch_add(1, Relaxed));
     }

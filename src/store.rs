@@ -49,7 +49,7 @@ pub use writes::{WARM_LIST, Writes};
 use crate::pg::dsa::{Area, LARGEST_CLASS_BYTES, Pointer};
 use crate::pg::latch::Signal;
 use crate::pg::lwlock::LwLock;
-use crate::pg::{clock, process, random, xact};
+use crate::pg::{clock, process, random, subxact};
 
 const NAME: &CStr = c"pg_stampede";
 const SHARDS: usize = 16;
@@ -100,7 +100,7 @@ impl Store {
     /// `None` if the system has no shared memory to give. Call it inside a transaction.
     #[inline]
     pub fn get() -> Option<&'static Self> {
-        STORE.get_or_try_init(|| xact::optional(Self::attach).ok_or(())).ok()
+        STORE.get_or_try_init(|| subxact::optional(Self::attach).ok_or(())).ok()
     }
 
     /// Whether other backends have a store that this one has failed to attach to.

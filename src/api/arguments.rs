@@ -1,10 +1,10 @@
 //! The arguments that all calls with a query share.
 
+use crate::analysis::Params;
 use crate::engine::{self, Request};
 use crate::fault::Fault;
 use crate::pg::fmgr::Arguments;
 use crate::policy::options::OPTIONS;
-use crate::query::Params;
 
 const KEY: usize = 0;
 const QUERY: usize = 1;
@@ -25,6 +25,7 @@ pub fn request(arguments: Arguments<'_>) -> Request<'_> {
     Request {
         key: required("key", arguments.text(KEY)),
         query: required("query", arguments.text(QUERY)),
+        parsed: None,
         // SAFETY: the call's own expression gives the type.
         params: unsafe { Params::from_argument(arguments.remembered_type_of(PARAMS), arguments.datum(PARAMS)) },
         tags: if arguments.datum(TAGS).is_some() { tags(arguments) } else { Vec::new() },

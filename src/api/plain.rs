@@ -1,8 +1,8 @@
 //! Plain `SELECT`s as a second way into the engine.
 //!
-//! Whether a statement goes through the cache is settled each time it starts to run. Its plan is
-//! then exchanged, in either direction, so a statement that is not cached runs as it always did.
-//! The planner only saves planning a statement that is likely to be cached.
+//! Whether a statement goes through the cache is settled each time it starts to run. The planner
+//! gives a statement that is likely to be cached a stand-in, which keeps its query. If it is not
+//! cached after all, it gets its real plan then, and runs as it always did.
 
 mod plan;
 mod route;
@@ -48,10 +48,6 @@ pub fn install_hooks() {
     plan::register();
 }
 
-fn next_planner() -> Planner {
-    PREVIOUS.get().expect("set with the hooks").planner
-}
-
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_plan(
     query: *mut sys::Query,
@@ -61,7 +57,7 @@ unsafe extern "C-unwind" fn on_plan(
 ) -> *mut sys::PlannedStmt {
     // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
     unsafe {
-        let planner = next_planner();
+        let planner = PREVIOUS.get().expect("set with the hooks").planner;
         let is_auto = config::auto_ttl_us().is_some();
         if (*query).commandType != sys::CmdType::CMD_SELECT || text.is_null() {
             return planner(query, text, options, params);

@@ -13,7 +13,7 @@ fn value(answer: Answer) -> Value {
     match answer {
         Answer::Value(json) => json.into(),
         Answer::Sent => Value::NULL,
-        Answer::Rows(_) => unreachable!("a JSON form was asked for"),
+        _ => unreachable!("a JSON form was asked for"),
     }
 }
 

@@ -15,7 +15,7 @@ fn cache_rows(arguments: Arguments) -> Value {
     let mut rows = match engine::read(&request(arguments), Form::Rows, arguments.outlet()) {
         Answer::Rows(rows) => rows,
         Answer::Sent => return arguments.empty_set(),
-        Answer::Value(_) => unreachable!("rows were asked for"),
+        _ => unreachable!("rows were asked for"),
     };
     let expected = arguments.expected_columns();
     if let Some(expected) = &expected {

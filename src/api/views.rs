@@ -31,7 +31,7 @@ fn cache_last_call(arguments: Arguments) -> Value {
     arguments.record(&engine::last_call().map_or([Value::NULL; 3], |call| {
         [
             text(call.status.name()),
-            call.reason.map(|reason| text(reason.to_string())).into(),
+            call.reason.map(|reason| text(reason.describe())).into(),
             Value::interval(call.age_us),
         ]
     }))

@@ -1,20 +1,22 @@
 //! Whether a plain statement can go through the cache. One that cannot is left to run by itself.
 
-use super::call::{Call, Target};
-use super::report::{self, Reason, Status};
+use std::rc::Rc;
+
+use super::call::Call;
+use super::coalesce;
+use super::report::Status;
 use super::request::Request;
 use super::session::Session;
-use super::{coalesce, failure};
+use crate::analysis::{Analysis, Traits};
 use crate::fault::Fault;
-use crate::pg::{Error, clock};
-use crate::policy::freshness::Freshness;
-use crate::query::Traits;
+use crate::pg::clock;
 
 pub enum Admission {
     Granted,
     /// Not in this transaction, or with these settings.
     NotNow,
-    Never,
+    /// Not while this analysis holds.
+    Never(Rc<Analysis>),
     /// The request itself is at fault.
     Invalid(Fault),
 }
@@ -29,22 +31,23 @@ pub fn admit(request: &Request, is_unasked: bool, was_served: bool) -> Admission
     }
     let call = match Call::new(request, clock::now_us(), true) {
         Ok(call) => call,
-        Err(error) if error.is_circumstantial() => error.raise(),
-        Err(error) => {
-            if !is_unasked {
-                note_refusal(&error);
-            }
-            return Admission::Never;
-        }
+        Err(error) if error.is_cancellation() || error.code().starts_with(b"40") => error.raise(),
+        // Whatever the statement's own errors are, it will raise them.
+        Err(_) => return Admission::NotNow,
     };
     let footprint = &call.analysis.footprint;
     let uncertain =
         Traits::OPAQUE | Traits::VARIES | Traits::UNTRACKED | Traits::TEMPORARY | Traits::CONNECTION | Traits::LOOKUP;
-    if is_unasked && (footprint.relations.is_empty() || footprint.traits.intersects(uncertain)) {
-        return Admission::Never;
+    let is_uncertain = footprint.traits.intersects(uncertain) || call.analysis.side_effect.is_some();
+    if is_unasked && (footprint.relations.is_empty() || is_uncertain) {
+        return Admission::Never(call.analysis);
     }
     let verdict = match call.nameless_target() {
-        Ok(target) if !was_served => last_refusal(&call, target).map_or(Ok(()), Err),
+        // Otherwise each run of a statement that cannot be kept would be watched and buffered.
+        Ok(mut target) if !was_served => {
+            call.name(&mut target);
+            coalesce::unkeepable(&call, &target).map_or(Ok(()), Err)
+        }
         target => target.map(drop),
     };
     match verdict {
@@ -54,16 +57,4 @@ pub fn admit(request: &Request, is_unasked: bool, was_served: bool) -> Admission
             Admission::NotNow
         }
     }
-}
-
-/// Without this, each run of a statement that is refused would first get as far as the refusal.
-fn last_refusal(call: &Call, mut target: Target) -> Option<Reason> {
-    call.name(&mut target);
-    let (setback, failed) = coalesce::last_failure(call, &target)?;
-    failure::refusal(&failed.error).filter(|_| setback.freshness(call) == Freshness::Fresh)
-}
-
-/// Whether `error` means that a plain statement is to run by itself. If so, notes why.
-pub fn note_refusal(error: &Error) -> bool {
-    failure::refusal(error).inspect(|reason| report::without_result(Status::Bypass, *reason)).is_some()
 }

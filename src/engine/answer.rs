@@ -1,7 +1,8 @@
 //! A result in the form that its caller wants.
 
 use crate::pg::Buffer;
-use crate::query::{self, Rows};
+use crate::pg::executor::Execution;
+use crate::result::{self, Rows};
 use crate::store::Form;
 
 pub enum Answer {
@@ -10,6 +11,10 @@ pub enum Answer {
     Value(Buffer),
     /// The client has it already, through the outlet that the caller gave.
     Sent,
+    /// The first rows of a plain statement, and what gives the others.
+    Begun(Rows, Execution),
+    /// A plain statement is to run by itself.
+    Declined,
 }
 
 /// Rows, and the JSON forms made from them so far.
@@ -28,9 +33,9 @@ impl Forms {
         if form == Form::Rows {
             return;
         }
-        let json = self.json.get_or_insert_with(|| query::to_json(&mut self.rows));
+        let json = self.json.get_or_insert_with(|| result::to_json(&mut self.rows));
         if form == Form::Jsonb {
-            self.jsonb.get_or_insert_with(|| query::to_jsonb(json));
+            self.jsonb.get_or_insert_with(|| result::to_jsonb(json));
         }
     }
 

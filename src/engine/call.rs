@@ -6,11 +6,11 @@ use super::report::{self, LastCall, Reason, Status};
 use super::request::Request;
 use super::session::Session;
 use super::{nesting, pending};
+use crate::analysis::{self, Analysis, Analyzed, Footprint, Params, Traits};
 use crate::config;
 use crate::fault::Fault;
 use crate::pg::{Error, catalog, datum, lock, sys, xact};
 use crate::policy::options::Options;
-use crate::query::{self, Analysis, Analyzed, Footprint, Params, Traits};
 use crate::store::{Cache, Label, Name, Store, Writes};
 
 /// A longer name is replaced by its cryptographic hash.
@@ -63,10 +63,10 @@ fn write_name(name: &mut Name, store: &Store, request: &Request, digest: &[u8], 
     let Footprint { settings, traits, .. } = &analysis.footprint;
     name.bytes.push(RESULT);
     name.bytes.extend_from_slice(digest);
-    query::append_field(&mut name.bytes, Some(request.key));
-    query::append_field(&mut name.bytes, request.scope);
-    params.values.iter().for_each(|param| query::append_field(&mut name.bytes, param.image.as_deref()));
-    query::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
+    analysis::append_field(&mut name.bytes, Some(request.key));
+    analysis::append_field(&mut name.bytes, request.scope);
+    params.values.iter().for_each(|param| analysis::append_field(&mut name.bytes, param.image.as_deref()));
+    analysis::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
     seal(store, name);
 }
 
@@ -109,9 +109,13 @@ impl<'a> Call<'a> {
                 (Some(facts.fingerprint), facts.resolution) == (analysis.fingerprint(), analysis.resolution())
             })
         };
-        let Analyzed { analysis, digest } = query::analyze(request.query, &request.params, may_wait, is_proven)?;
+        let Analyzed { analysis, digest } =
+            analysis::analyze(request.query, request.parsed.as_ref(), &request.params, may_wait, is_proven)?;
+        if let Some(fault) = analysis.side_effect.as_ref().filter(|_| request.parsed.is_none()) {
+            return Err(fault.clone().into_error());
+        }
         if nesting::is_nested() {
-            query::pass_outward(&analysis.footprint);
+            nesting::pass_footprint_outward(&analysis.footprint);
         }
         let params = request.params.convert(&analysis.param_types);
         Ok(Self { request, began_at, options, analysis, params, cache, digest, is_enabled_by_rule })
@@ -127,6 +131,7 @@ impl<'a> Call<'a> {
     pub fn nameless_target(&self) -> Result<Target, Reason> {
         let footprint = &self.analysis.footprint;
         match () {
+            () if self.analysis.side_effect.is_some() => return Err(Reason::SideEffect),
             () if !config::enabled() => return Err(Reason::Disabled),
             () if !self.is_enabled_by_rule => return Err(Reason::DisabledByRule),
             () if self.options.ttl_us == 0 => return Err(Reason::ZeroTtl),
@@ -192,11 +197,16 @@ impl<'a> Call<'a> {
 #[inline]
 pub fn check_shareable<'a>(footprint: &Footprint, labels: impl Iterator<Item = Label<'a>>) -> Result<(), Reason> {
     let traits = footprint.traits;
-    // A write to a foreign table assigns no transaction id here.
-    let may_have_written = xact::has_id() || traits.contains(Traits::TRANSACTION_SNAPSHOT);
+    if let Some(function) = footprint.stateful_function {
+        return Err(Reason::Stateful(function));
+    }
+    // A write to a foreign table or a sequence need not assign a transaction id.
+    let may_have_written = xact::has_id() || traits.contains(Traits::UNTRACKED);
+    let has_temporary_schema = || catalog::temporary_schema() != crate::pg::Oid::INVALID;
     let relations = || footprint.relations.iter().copied();
     match () {
         () if traits.contains(Traits::TEMPORARY) => Err(Reason::Temporary),
+        () if traits.contains(Traits::OBJECT_NAMES) && has_temporary_schema() => Err(Reason::Temporary),
         () if traits.contains(Traits::CONNECTION) => Err(Reason::Connection),
         () if traits.contains(Traits::LOOKUP) => Err(Reason::Lookup),
         () if !may_have_written => Ok(()),

@@ -20,6 +20,7 @@ pub struct Caller {
     pub effective: Oid,
     pub security_flags: i32,
     pub settings: Vec<Assignment>,
+    pub libraries: Vec<u8>,
 }
 
 impl Caller {
@@ -31,15 +32,15 @@ impl Caller {
             name => !LEFT_BEHIND.contains(&name) && (setting.is_set_for_session() || setting.is_undeclared()),
         };
         let settings = guc::all().into_iter().filter(is_carried).filter_map(guc::Setting::assignment).collect();
-        Self { login, effective, security_flags, settings }
+        Self { login, effective, security_flags, settings, libraries: process::loaded_libraries() }
     }
 
     /// Gives a worker that has logged in as [`Self::login`] the caller's session. False if that
     /// role may no longer take the caller's.
     pub fn apply_settings(&self) -> bool {
+        process::load_libraries(&self.libraries);
         let is_role = |setting: &&Assignment| ROLE_SETTINGS.contains(&setting.name.as_c_str());
-        // One that the caller's libraries knew and the worker rejects can only make the worker
-        // publish under another name.
+        // One that the worker rejects can only make it publish under another name.
         self.settings.iter().filter(|setting| !is_role(setting)).for_each(|setting| _ = setting.apply());
         if guc::with_value(c"transaction_timeout", |value| value.is_some()) {
             Assignment::by(self.login, c"transaction_timeout".into(), c"0".into()).apply();

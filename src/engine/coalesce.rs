@@ -104,7 +104,7 @@ impl Miss {
         }
         let labels = labels(call, previous);
         let plan = plan(call, target, &labels);
-        if self.goes_alone || is_unkeepable(call, target) {
+        if self.goes_alone || unkeepable(call, target).is_some() {
             return store.fly_alone(&plan).map_or(Step::Uncached(Reason::NoRoom), |flight| compute(flight, labels));
         }
         match store.claim(&plan) {
@@ -164,11 +164,11 @@ impl Miss {
     }
 }
 
-/// Whether a computation has lately shown that waiting for one is pointless.
-fn is_unkeepable(call: &Call, target: &Target) -> bool {
-    lookup::find_flawless(call, target, &target.setback_name()).is_some_and(|setback| {
-        let facts = setback.entry.facts();
-        let ended_at = facts.timing.began_at + facts.timing.delta_us;
-        facts.kind == Kind::Unkeepable && call.began_at - ended_at < call.options.ttl_us.max(2 * facts.timing.delta_us)
-    })
+/// Why a recent computation could not be kept. Waiting for another is then pointless.
+pub fn unkeepable(call: &Call, target: &Target) -> Option<Reason> {
+    let setback = lookup::find_flawless(call, target, &target.setback_name())?;
+    let facts = setback.entry.facts();
+    let ended_at = facts.timing.began_at + facts.timing.delta_us;
+    let is_recent = call.began_at - ended_at < call.options.ttl_us.max(2 * facts.timing.delta_us);
+    postcard::from_bytes(setback.entry.body()).ok().filter(|_| facts.kind == Kind::Unkeepable && is_recent)
 }

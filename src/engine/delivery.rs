@@ -4,12 +4,12 @@
 
 use super::answer::Answer;
 use super::call::{Call, Target};
+use crate::analysis::Traits;
 use crate::config;
 use crate::pg::datum::{VARLENA_HEADER_BYTES, Value};
 use crate::pg::outlet::Outlet;
 use crate::pg::tuple::{Column, Slot};
 use crate::pg::{Oid, client, sys};
-use crate::query::Traits;
 use crate::store::{Entry, Facts, Form, Header, Layout};
 
 /// Messages take room, which an entry has not earned with its first hit.
@@ -69,10 +69,10 @@ impl Delivery {
     #[cold]
     pub fn record(self, mut answer: Answer, layout: Layout, target: &Target, facts: &Facts) -> Answer {
         let (outlet, limit) = (self.outlet, config::max_entry_bytes());
-        let messages = client::record_rows(limit, || match &mut answer {
+        let messages = client::record_rows(layout.to_bytes().to_vec(), limit, || match &mut answer {
             Answer::Rows(rows) => rows.for_each(|row| outlet.print(row)),
             Answer::Value(value) => outlet.print(Slot::of(outlet.descriptor(), &[Value(Some(value.as_ptr().into()))])),
-            Answer::Sent => {}
+            _ => {}
         });
         outlet.close(facts.rows);
         if let Some(messages) = messages {

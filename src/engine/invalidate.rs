@@ -2,14 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::nesting;
 use super::session::Session;
 use crate::fault::Fault;
 use crate::pg::{catalog, clock, process, xact};
 use crate::store::{Cache, Invalidation, Label, Store};
 
 pub fn invalidate(selector: Label, is_soft: bool) {
-    nesting::refuse_inside_computation(b"cache_invalidate()");
     let session = Session::current();
     let mut selectors = vec![selector];
     let mut done = 0;
@@ -28,7 +26,6 @@ pub fn invalidate(selector: Label, is_soft: bool) {
 
 /// Empties this database's cache on this server, at once.
 pub fn clear() {
-    nesting::refuse_inside_computation(b"cache_clear()");
     apply_here(reach(&Session::current()), &[Invalidation::EVERYTHING]);
 }
 

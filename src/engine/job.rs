@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::call::{Call, Target};
 use super::caller::Caller;
 use super::request::Request;
-use crate::pg::Oid;
 use crate::pg::process::{self, WorkerKind};
+use crate::pg::{Oid, memory};
 use crate::store::Store;
 
 /// One for each job: a worker that was used again would carry state from tenant to tenant.
@@ -25,6 +25,8 @@ pub struct Job<R> {
     pub database: Oid,
     pub caller: Caller,
     pub request: R,
+    /// For a plain statement, its comments.
+    pub comments: Option<Vec<u8>>,
     pub errand: Errand,
 }
 
@@ -36,8 +38,14 @@ impl<'a> Job<Request<'a>> {
 
 /// Jobs with the same `subject` are the same work. False if no worker can be had.
 pub fn post(store: &Store, subject: u64, caller: Caller, request: &Request, errand: Errand) -> bool {
-    let job = Job { database: process::database(), caller, request, errand };
-    store.post_job(subject, &postcard::to_stdvec(&job).expect("plain data"), |ticket| WORKER.start(ticket))
+    let job = Job {
+        database: process::database(),
+        caller,
+        request,
+        comments: request.parsed.map(|parsed| memory::to_vec(parsed.comments)),
+        errand,
+    };
+    store.post_job(subject, &memory::encode(&job), |ticket| WORKER.start(ticket))
 }
 
 pub fn post_refresh(call: &Call, target: &Target, moment: i64, is_early: bool) -> bool {

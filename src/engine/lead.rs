@@ -2,25 +2,33 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::answer::Forms;
+use super::answer::{Answer, Forms};
 use super::call::{self, Call, Target};
+use super::compute::{self, Output, Purpose, Run};
 use super::lookup::{self, Extras, Found};
 use super::nesting::{self, Inherited};
+use super::policy_tables::{self, Version};
 use super::report::Reason;
-use super::{failure, renewal};
+use super::{failure, renewal, serve};
+use crate::analysis::{self, Findings, Observation, Traits};
 use crate::config;
-use crate::pg::{Error, clock, process, random, watch, xact};
-use crate::policy::freshness::Timing;
+use crate::pg::{Error, clock, compat, error, memory, process, random, watch, xact};
+use crate::policy::freshness::{Freshness, Timing};
 use crate::policy::refresh;
-use crate::query::{self, Observation, Run, Traits};
 use crate::stepping::step;
 use crate::store::{Counter, Draft, Ending, Facts, Flight, Form, Kind, Label, Labels, Name, Writes};
 
 pub struct Computed {
-    pub forms: Forms,
+    pub result: Outcome,
     pub as_of: i64,
     /// Why the result was not stored.
     pub unkept: Option<Reason>,
+}
+
+pub enum Outcome {
+    Forms(Forms),
+    /// For a plain statement that was not run to its end.
+    Partial(Answer),
 }
 
 /// A query that failed.
@@ -36,8 +44,10 @@ struct Landing<'a> {
     flight: Flight,
     timing: Timing,
     labels: Vec<u8>,
-    observation: Option<Observation>,
+    findings: Findings,
     lag_us: i64,
+    unfollowed: u32,
+    policy_tables: Version,
 }
 
 /// Runs the query for a flight that has started with `labels`, and ends the flight.
@@ -54,18 +64,20 @@ pub fn lead(
     if let Some(writes) = Writes::get() {
         writes.catch_up();
     }
-    let began_at = clock::next_us();
+    let unfollowed = if renewal::is_renewable(call) { analysis::unfollowed_stamp() } else { 0 };
+    let (ended, began_at) = (compat::ended_transactions(), clock::next_us());
     step(c"started");
-    let compute = || query::run(call.request.query, &call.analysis, &call.params, config::max_entry_bytes());
-    let (Run { rows, observation }, inherited) = nesting::enter(Some(&target.name), call.options, began_at, compute);
+    let has_fallback = previous.is_some_and(|old| !matches!(old.freshness(call), Freshness::Expired | Freshness::Void));
+    let purpose = Purpose { name: Some(&target.name), began_at, memory_bytes: config::max_entry_bytes(), has_fallback };
+    let Run { output, findings, inherited, policy_rows } = compute::run(call, purpose);
     step(c"computed");
-    let mut landing = Landing::new(call, target, flight, began_at, labels, observation, &inherited);
-    if let Some(observation) = &landing.observation {
-        query::pass_outward(&observation.footprint);
-    }
+    let mut landing = Landing::new(call, target, flight, began_at, labels, findings, &inherited);
+    (landing.unfollowed, landing.policy_tables) = (unfollowed, Version { ended, rows: policy_rows });
+    serve::pass_findings_outward(&landing.findings);
     nesting::pass_outward(landing.timing.as_of, inherited.current_at, Labels::new(&landing.labels).iter());
-    match rows {
-        Ok(rows) => {
+    let as_of = landing.timing.as_of;
+    match output {
+        Ok(Output::Whole(rows)) => {
             let mut forms = Forms::new(rows);
             let is_shared = !landing.traits().contains(Traits::OWN_JSON);
             let is_wanted = |other: &Form| {
@@ -75,11 +87,21 @@ pub fn lead(
                     })
             };
             let unkept = landing.keep_result(&mut forms, Form::ALL.map(|form| is_shared && is_wanted(&form))).err();
-            Ok(Computed { forms, as_of: landing.timing.as_of, unkept })
+            Ok(Computed { result: Outcome::Forms(forms), as_of, unkept })
+        }
+        Ok(partial) => {
+            let reason = if landing.findings.side_effect.is_some() { Reason::SideEffect } else { Reason::TooLarge };
+            landing.mark_unkeepable(reason);
+            let answer =
+                if let Output::Begun(rows, rest) = partial { Answer::Begun(rows, rest) } else { Answer::Declined };
+            Ok(Computed { result: Outcome::Partial(answer), as_of, unkept: Some(reason) })
         }
         Err(error) => {
+            // An old result must not cover up an error that comes with effects, or that has not been rolled back.
+            let must_raise = error::is_unrecovered() || landing.findings.side_effect.is_some();
+            let may_be_denial = must_raise || failure::may_be_denial(&error, landing.traits());
             landing.keep_error(&error);
-            Err(Failed { may_be_denial: failure::may_be_denial(&error, landing.traits()), error })
+            Err(Failed { may_be_denial, error })
         }
     }
 }
@@ -91,13 +113,12 @@ impl<'a> Landing<'a> {
         flight: Flight,
         began_at: i64,
         mut labels: Vec<u8>,
-        observation: Option<Observation>,
+        findings: Findings,
         inherited: &Inherited,
     ) -> Self {
-        let known = &call.analysis.footprint.relations;
-        let observed = observation.iter().flat_map(|observation| &observation.footprint.relations);
+        let observed = findings.observation.iter().flat_map(|observation| &observation.footprint.relations);
         observed
-            .filter(|id| known.binary_search_by_key(&id.to_u32(), |known| known.to_u32()).is_err())
+            .filter(|id| !call.analysis.footprint.has_relation(**id))
             .for_each(|id| Label::Relation(*id).append_to(&mut labels));
         labels.extend(inherited.labels.iter().flatten());
         let timing = Timing {
@@ -107,8 +128,17 @@ impl<'a> Landing<'a> {
             jitter_draw: random::draw(),
             ..Timing::default()
         };
-        let mut this =
-            Self { call, target, flight, timing, labels, observation, lag_us: began_at - inherited.current_at };
+        let mut this = Self {
+            call,
+            target,
+            flight,
+            timing,
+            labels,
+            findings,
+            lag_us: began_at - inherited.current_at,
+            unfollowed: 0,
+            policy_tables: Version { ended: 0, rows: None },
+        };
         // What it read may be as old as its transaction.
         if this.traits().intersects(Traits::TRANSACTION_SNAPSHOT | Traits::TRANSACTION_TIME) {
             let started_at = xact::started_at_us();
@@ -121,22 +151,33 @@ impl<'a> Landing<'a> {
     }
 
     fn traits(&self) -> Traits {
-        self.call.traits_with(self.observation.as_ref().map(|seen| &seen.footprint))
+        self.call.traits_with(self.findings.observation.as_ref().map(|seen| &seen.footprint))
     }
 
     /// Whether others may have what this computation gave. If not, tells the waiters what to do.
     fn check_shareable(&mut self) -> Result<(), Reason> {
-        watch::receive();
-        if !self.call.analysis.is_unchanged(self.target.fingerprint) {
+        let Findings { observation, side_effect, has_warned, is_outdated, .. } = &self.findings;
+        // The stamps were taken first, so a change that goes unnoticed here leaves an entry that matches nothing.
+        let has_changed = || {
+            watch::receive();
+            !self.call.analysis.is_unchanged(self.target.fingerprint)
+        };
+        if *is_outdated || (!error::is_unrecovered() && has_changed()) {
             return Err(Reason::SchemaChanged);
         }
-        let Some(observation) = &self.observation else { return Ok(()) };
-        let verdict = call::check_shareable(&observation.footprint, Labels::new(&self.labels).iter())
-            .and(if observation.is_uncommitted { Err(Reason::OwnSchemaChange) } else { Ok(()) });
+        let verdict = match observation {
+            _ if side_effect.is_some() && self.call.request.parsed.is_some() => Err(Reason::SideEffect),
+            _ if *has_warned => Err(Reason::Warned),
+            Some(observation) => call::check_shareable(&observation.footprint, Labels::new(&self.labels).iter())
+                .and(if observation.is_uncommitted { Err(Reason::OwnSchemaChange) } else { Ok(()) }),
+            None => Ok(()),
+        };
         match verdict {
             Ok(()) => {}
-            Err(Reason::Connection | Reason::Lookup) => self.mark_unkeepable(),
-            Err(_) => self.flight.ending = Ending::Personal,
+            Err(Reason::Temporary | Reason::OwnWrite | Reason::OwnSchemaChange | Reason::OwnInvalidation) => {
+                self.flight.ending = Ending::Personal;
+            }
+            Err(reason) => self.mark_unkeepable(reason),
         }
         verdict
     }
@@ -149,7 +190,7 @@ impl<'a> Landing<'a> {
         }
         let limit = config::max_entry_bytes();
         let Some((_, count)) = forms.rows.packed().filter(|(bytes, _)| bytes.len() <= limit) else {
-            self.mark_unkeepable();
+            self.mark_unkeepable(Reason::TooLarge);
             return Err(Reason::TooLarge);
         };
         // Made before the waiters wake, or each would make its own.
@@ -163,7 +204,7 @@ impl<'a> Landing<'a> {
         });
         self.timing.is_empty = count == 0;
         if !self.publish(&self.target.name, Kind::Rows, count, bodies) {
-            self.mark_unkeepable();
+            self.mark_unkeepable(Reason::NoRoom);
             return Err(Reason::NoRoom);
         }
         step(c"published");
@@ -189,10 +230,10 @@ impl<'a> Landing<'a> {
         }
     }
 
-    fn mark_unkeepable(&mut self) {
+    fn mark_unkeepable(&mut self, reason: Reason) {
         self.back_off();
-        self.observation = None;
-        self.publish(&self.target.setback_name(), Kind::Unkeepable, 0, [&[]; 3]);
+        self.findings = Findings::default();
+        self.publish(&self.target.setback_name(), Kind::Unkeepable, 0, [&memory::encode(&reason), &[], &[]]);
         self.flight.ending = Ending::Unkept;
     }
 
@@ -203,13 +244,18 @@ impl<'a> Landing<'a> {
     }
 
     fn publish(&self, name: &Name, kind: Kind, rows: u32, bodies: [&[u8]; 3]) -> bool {
-        let (call, observation) = (self.call, self.observation.as_ref());
+        let (call, observation) = (self.call, self.findings.observation.as_ref());
+        let has_policy_tables =
+            !policy_tables::of(call, &policy_tables::observed(observation.map(|seen| &seen.footprint))).is_empty();
         let footprints = [&call.analysis.footprint].into_iter().chain(observation.map(|seen| &seen.footprint));
         let extras = Extras {
-            varies_on: &query::describe_settings(footprints, call.is_scoped()).join(&0),
+            varies_on: &analysis::describe_settings(footprints, call.is_scoped()).join(&0),
             observation: &observation.map(Observation::encode).unwrap_or_default(),
             settings: &observation.map(|seen| lookup::observed_settings(call, seen)).unwrap_or_default(),
             lag_us: self.lag_us,
+            unfollowed: self.unfollowed,
+            policy_tables: Some(self.policy_tables).filter(|_| has_policy_tables && Writes::get().is_none()),
+            reads: &memory::encode(&self.findings.reads),
         };
         let facts = Facts {
             timing: self.timing,

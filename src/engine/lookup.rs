@@ -7,14 +7,16 @@ use smallvec::SmallVec;
 
 use super::call::{self, Call, Target};
 use super::delivery::Delivery;
+use super::policy_tables::Version;
 use super::report::Reason;
 use super::{nesting, pending, tracking};
+use crate::analysis::{self, Observation, Traits};
+use crate::pg::permissions::Read;
 use crate::pg::xact;
 use crate::policy::freshness::Freshness;
-use crate::query::{self, Observation, Traits};
 use crate::store::{Entry, Form, Label, Name};
 
-/// What an entry carries beyond its facts. Most carry nothing.
+/// What an entry carries beyond its facts.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Extras<'a> {
     /// The names of the settings that it varies on, for the views.
@@ -25,11 +27,16 @@ pub struct Extras<'a> {
     pub settings: &'a [u8],
     /// How long before the computation began its oldest nested result was up to date.
     pub lag_us: i64,
+    /// See [`analysis::unfollowed_stamp`].
+    pub unfollowed: u32,
+    pub policy_tables: Option<Version>,
+    /// What permission hooks were shown, encoded.
+    pub reads: &'a [u8],
 }
 
 impl<'a> Extras<'a> {
     pub fn encode(&self) -> Vec<u8> {
-        if *self == Self::default() { Vec::new() } else { postcard::to_stdvec(self).expect("plain data") }
+        postcard::to_stdvec(self).expect("plain data")
     }
 
     pub fn decode(encoded: &'a [u8]) -> Self {
@@ -55,7 +62,7 @@ enum Verdict {
 pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8; 64]> {
     let mut values = SmallVec::new();
     let footprint = &observation.footprint;
-    query::append_settings(&mut values, &footprint.settings, footprint.traits - Traits::OPAQUE, call.is_scoped());
+    analysis::append_settings(&mut values, &footprint.settings, footprint.traits - Traits::OPAQUE, call.is_scoped());
     values
 }
 
@@ -84,7 +91,7 @@ pub fn find(
         let (Verdict::OtherSettings, Some(observation)) = (found.examine(call, target)?, &found.observation) else {
             return Ok(());
         };
-        query::append_field(&mut target.name.bytes, Some(&observed_settings(call, observation)));
+        analysis::append_field(&mut target.name.bytes, Some(&observed_settings(call, observation)));
         call::seal(target.cache.store, &mut target.name);
     }
 }
@@ -132,7 +139,8 @@ impl Found {
         } else if xact::has_id() && pending::selects(entry.labels().iter()) {
             return Err(Reason::OwnInvalidation);
         } else {
-            tracking::objection(call, self.observation.as_ref().map(|seen| &seen.footprint), || self.current_at())
+            let observed = self.observation.as_ref().map(|seen| &seen.footprint);
+            tracking::objection(call, observed, || (self.current_at(), Extras::decode(entry.extras()).policy_tables))
         };
         Ok(Verdict::Theirs)
     }
@@ -153,10 +161,15 @@ impl Found {
     #[inline]
     pub fn pass_outward(&self, call: &Call) {
         if nesting::is_nested() {
-            self.observation.iter().for_each(|observation| query::pass_outward(&observation.footprint));
+            self.observation.iter().for_each(|observation| nesting::pass_footprint_outward(&observation.footprint));
+            nesting::pass_reads_outward(&self.reads());
             let current_at = if call.options.invalidate_on_write { call.began_at } else { self.current_at() };
             nesting::pass_outward(self.entry.facts().timing.as_of, current_at, self.entry.labels().iter());
         }
+    }
+
+    pub fn reads(&self) -> Vec<Read> {
+        postcard::from_bytes(Extras::decode(self.entry.extras()).reads).unwrap_or_default()
     }
 
     /// The last moment at which the result was known to be up to date.

@@ -8,12 +8,12 @@ use super::lead::{Computed, Failed};
 use super::lookup::{self, Found, locate};
 use super::report::{self, Reason, Status, fail};
 use super::request::Request;
-use super::{failure, job, nesting, renewal, serve};
+use super::{failure, job, renewal, serve};
 use crate::pg::outlet::Outlet;
-use crate::pg::{Error, clock, random};
+use crate::pg::{Error, clock, lock, permissions, random};
 use crate::policy::freshness::Freshness;
 use crate::policy::refresh::{self, WORKER_COST_US};
-use crate::query;
+use crate::result;
 use crate::store::{Counter, Form};
 
 /// Up to this many failures in a row, a call with no old result to fall back on tries again at once.
@@ -63,7 +63,7 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
             fail(error);
         }
         if form != Form::Rows {
-            query::require_distinct_names(&call.analysis.columns);
+            result::require_distinct_names(&call.analysis.columns);
         }
         trouble = match miss.step(call, target, form, found.as_ref()) {
             Step::LookAgain => None,
@@ -128,13 +128,11 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
     };
     request.check();
     let call = match Call::new(request, clock::now_us(), false) {
-        Err(error) if error.is(pgrx::PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE) => {
+        Err(error) if error.is_lock_timeout() => {
             return missed(Status::Miss, Reason::Locked);
         }
         call => call.unwrap_or_else(|error| fail(error)),
     };
-    // Whether something is cached is no property of the data.
-    nesting::refuse_inside_computation(b"cache_peek()");
     let (target, mut found) = match locate(&call, form) {
         Ok(located) => located,
         Err(reason) => return missed(Status::Bypass, reason),
@@ -146,6 +144,9 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         Freshness::Stale => (Status::Stale, Some(Reason::Expired)),
         _ => return missed(Status::Miss, lookup::miss_reason(Some(found))),
     };
+    if permissions::are_hooked() && !found.reads().iter().all(|read| lock::try_hold_as_reader(read.relation)) {
+        return missed(Status::Miss, Reason::Locked);
+    }
     Some(serve::stored(&call, &target, found, form, None, status, reason))
 }
 

@@ -4,10 +4,10 @@
 
 use super::call::Call;
 use super::coalesce::{Miss, Step};
+use super::job;
 use super::lookup::locate;
 use super::report::{self, Reason, Status, fail};
 use super::request::Request;
-use super::{job, nesting};
 use crate::pg::clock;
 use crate::store::Form;
 
@@ -23,7 +23,6 @@ pub fn refresh(request: &Request) -> Result<bool, Reason> {
 
 /// Makes sure of a result whose computation began after `moment`.
 pub fn refresh_after(request: &Request, moment: i64) -> Result<bool, Reason> {
-    nesting::refuse_inside_computation(b"cache_refresh()");
     request.check();
     let (began_at, mut miss) = (clock::now_us(), Miss::default());
     let (status, reason) = loop {
@@ -51,7 +50,6 @@ pub fn refresh_after(request: &Request, moment: i64) -> Result<bool, Reason> {
 
 /// Leaves the computation to one that is under way or to a worker, or else does it here.
 pub fn refresh_in_background(request: &Request) -> Result<bool, Reason> {
-    nesting::refuse_inside_computation(b"cache_refresh()");
     request.check();
     let call = Call::new(request, clock::now_us(), true).unwrap_or_else(|error| fail(error));
     match locate(&call, Form::Rows) {

@@ -1,9 +1,9 @@
 //! Renewing an entry without running its query, when nothing that it read has changed.
 
 use super::call::{Call, Target};
-use super::lookup::Found;
+use super::lookup::{Extras, Found};
+use crate::analysis::{self, Traits};
 use crate::pg::process;
-use crate::query::Traits;
 use crate::store::{Counter, Writes};
 
 /// Whether running the query again on the same data is certain to give the same result.
@@ -20,7 +20,8 @@ pub fn renew(call: &Call, target: &Target, found: &mut Found) -> bool {
     let is_unchanged = |writes: &Writes| {
         !writes.changed_since(process::database(), &call.analysis.footprint.relations, facts.timing.began_at)
     };
-    if !(is_intact && is_renewable(call) && Writes::get().is_some_and(is_unchanged)) {
+    let is_free_of_ddl = || Extras::decode(found.entry.extras()).unfollowed == analysis::unfollowed_stamp();
+    if !(is_intact && is_renewable(call) && Writes::get().is_some_and(is_unchanged) && is_free_of_ddl()) {
         return false;
     }
     let renewed = &mut found.entry.header.facts;

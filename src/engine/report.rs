@@ -1,6 +1,8 @@
 //! What became of this connection's last call.
 
-use crate::pg::{Error, Local};
+use serde::{Deserialize, Serialize};
+
+use crate::pg::{Error, Local, Oid, catalog};
 use crate::store::Counter;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +40,7 @@ impl Status {
 }
 
 /// Why a call was not a plain hit.
-#[derive(Clone, Copy, PartialEq, Debug, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Reason {
     #[error("no entry")]
     Absent,
@@ -52,7 +54,9 @@ pub enum Reason {
     Written,
     #[error("this standby has replayed a commit, and cannot tell which tables it wrote to")]
     Replayed,
-    #[error("writes cannot be tracked for a foreign table, sequence, access method or C function that the query uses")]
+    #[error(
+        "writes cannot be tracked for a foreign table, sequence, statistics view, access method or C function that the query uses"
+    )]
     Untracked,
     #[error("the entry was renewed, since nothing that it read has changed")]
     Renewed,
@@ -84,6 +88,10 @@ pub enum Reason {
     Temporary,
     #[error("the query depends on its connection")]
     Connection,
+    #[error("the query calls a function that is neither IMMUTABLE nor PARALLEL SAFE, and so may use its connection")]
+    Stateful(Oid),
+    #[error("the query sent a warning")]
+    Warned,
     #[error("the query calls a function that looks up objects, privileges or server state")]
     Lookup,
     #[error("this transaction has written to or locked a table that the query reads")]
@@ -98,6 +106,15 @@ pub enum Reason {
     NoRoom,
     #[error("the server's lock table is full")]
     NoLock,
+}
+
+impl Reason {
+    /// In the server's encoding.
+    pub fn describe(self) -> Vec<u8> {
+        let function = if let Self::Stateful(id) = self { catalog::function(id) } else { None };
+        let name = function.map(|function| [b": ", function.name().to_bytes(), b"()"].concat());
+        [self.to_string().into_bytes(), name.unwrap_or_default()].concat()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::{Params, Parsed};
 use crate::fault::Fault;
 use crate::policy::options::{Choices, OPTIONS};
-use crate::query::Params;
 
 const HANDLE_BYTES: usize = 1024;
 const TAG_LIMIT: usize = 256;
@@ -13,6 +13,9 @@ const TAG_LIMIT: usize = 256;
 pub struct Request<'a> {
     pub key: &'a [u8],
     pub query: &'a [u8],
+    /// For a plain statement.
+    #[serde(skip)]
+    pub parsed: Option<Parsed<'a>>,
     pub params: Params,
     #[serde(borrow)]
     pub tags: Vec<&'a [u8]>,

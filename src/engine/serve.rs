@@ -2,14 +2,16 @@
 
 use super::answer::{Answer, Forms};
 use super::call::{Call, Target};
+use super::compute::{self, Output, Purpose, Run};
 use super::delivery::Delivery;
-use super::lead::Computed;
+use super::lead::{Computed, Outcome};
 use super::lookup::Found;
 use super::nesting;
 use super::report::{Reason, Status, fail};
+use crate::analysis::{Findings, Footprint, Traits};
 use crate::config;
-use crate::pg::{client, guc, lock, xact};
-use crate::query::{self, Footprint, Rows, Traits};
+use crate::pg::{client, datum, guc, lock, permissions, xact};
+use crate::result::{self, Rows};
 use crate::store::{Counter, Form, Labels};
 
 #[inline(always)]
@@ -23,6 +25,9 @@ pub fn stored(
     reason: Option<Reason>,
 ) -> Answer {
     let (store, facts) = (target.cache.store, *found.entry.facts());
+    if permissions::are_hooked() {
+        show_to_permission_hooks(call, found);
+    }
     let hits = store.count_hit(&target.name, &found.entry, call.began_at);
     target.cache.database.count(Counter::TimeSavedUs, facts.timing.delta_us as u64);
     found.pass_outward(call);
@@ -38,6 +43,15 @@ pub fn stored(
         Some(layout) => delivery.record(answer, layout, target, &facts),
         None => answer,
     }
+}
+
+/// To other extensions, a hit is a read of the tables that the computation read.
+#[cold]
+fn show_to_permission_hooks(call: &Call, found: &Found) {
+    let reads = found.reads();
+    reads.iter().for_each(|read| lock::hold_as_reader(read.relation));
+    let text = datum::c_string(call.request.query);
+    permissions::show_to_hooks(&reads, &text, call.params.to_list(), found.entry.facts().rows);
 }
 
 fn shares_json(call: &Call, found: &Found) -> bool {
@@ -62,13 +76,20 @@ fn in_form(call: &Call, target: &Target, found: &mut Found, form: Form) -> Answe
 pub fn computed(call: &Call, computed: Computed, form: Form, reason: Reason) -> Answer {
     let status = if computed.unkept.is_some() { Status::Bypass } else { Status::Miss };
     call.report(status, Some(computed.unkept.unwrap_or(reason)), computed.as_of);
-    computed.forms.into_answer(form)
+    match computed.result {
+        Outcome::Forms(forms) => forms.into_answer(form),
+        Outcome::Partial(answer) => answer,
+    }
 }
 
 #[cold]
 pub fn uncached(call: &Call, form: Form, reason: Reason) -> Answer {
+    if call.request.parsed.is_some() {
+        call.report(Status::Bypass, Some(reason), call.began_at);
+        return Answer::Declined;
+    }
     if form != Form::Rows {
-        query::require_distinct_names(&call.analysis.columns);
+        result::require_distinct_names(&call.analysis.columns);
     }
     // The rollback releases the query's locks, and a TRUNCATE would then change a repeatable read.
     let hold_locks = |footprint: &Footprint| {
@@ -79,15 +100,20 @@ pub fn uncached(call: &Call, form: Form, reason: Reason) -> Answer {
             .for_each(|relation| lock::hold_as_reader(*relation));
     };
     hold_locks(&call.analysis.footprint);
-    let compute = || query::run(call.request.query, &call.analysis, &call.params, guc::work_mem_bytes());
-    let (run, inherited) = nesting::enter(None, call.options, call.began_at, compute);
-    if let Some(observation) = &run.observation {
-        hold_locks(&observation.footprint);
-        query::pass_outward(&observation.footprint);
-    }
+    let purpose =
+        Purpose { name: None, began_at: call.began_at, memory_bytes: guc::work_mem_bytes(), has_fallback: false };
+    let Run { output, findings, inherited, .. } = compute::run(call, purpose);
+    pass_findings_outward(&findings);
     let inner_labels = inherited.labels.iter().flat_map(|label| Labels::new(label).iter());
     nesting::pass_outward(inherited.as_of, inherited.current_at, inner_labels);
     nesting::pass_outward(call.began_at, call.began_at, call.own_labels());
-    let rows = run.rows.unwrap_or_else(|error| fail(error));
-    computed(call, Computed { forms: Forms::new(rows), as_of: inherited.as_of, unkept: Some(reason) }, form, reason)
+    let Output::Whole(rows) = output.unwrap_or_else(|error| fail(error)) else { unreachable!("the rows may spill") };
+    findings.observation.iter().for_each(|observation| hold_locks(&observation.footprint));
+    let result = Outcome::Forms(Forms::new(rows));
+    computed(call, Computed { result, as_of: inherited.as_of, unkept: Some(reason) }, form, reason)
+}
+
+/// Tells the computation that made this call, if one did, what the call's own computation found.
+pub fn pass_findings_outward(findings: &Findings) {
+    nesting::with_observer(|observer| observer.absorb_findings(findings));
 }

@@ -12,9 +12,9 @@ use super::lookup::locate;
 use super::report::{Reason, fail};
 use super::request::Request;
 use super::session::Session;
-use super::{nesting, refresh, renewal};
+use super::{refresh, renewal};
 use crate::config;
-use crate::fault::Fault;
+use crate::fault::{Fault, Text};
 use crate::pg::table::Table;
 use crate::pg::{catalog, clock, compat, latch, sys, xact};
 use crate::policy::freshness::{Freshness, Timing};
@@ -42,8 +42,11 @@ pub fn keep_warm(request: &Request) {
             refresh::refresh(request)
         }
     });
-    if let Err(reason @ (Reason::ZeroTtl | Reason::Temporary | Reason::Connection | Reason::Lookup)) = outcome {
-        Fault::NotWarmable(request.key.into(), reason.to_string()).raise();
+    if let Err(
+        reason @ (Reason::ZeroTtl | Reason::Temporary | Reason::Connection | Reason::Lookup | Reason::Stateful(_)),
+    ) = outcome
+    {
+        Fault::NotWarmable(request.key.into(), Text(reason.describe())).raise();
     }
     list::add(&Table::write_alone(Session::current().warm_list), &call);
     Writes::note_warm_list_change();
@@ -51,7 +54,6 @@ pub fn keep_warm(request: &Request) {
 
 /// Removes a key's rows, as far as they are the caller's to remove. Returns how many.
 pub fn stop_warming(key: &[u8]) -> i64 {
-    nesting::refuse_inside_computation(b"cache_stop_warming()");
     xact::require_writable(c"cache_stop_warming()");
     let is_owner = catalog::has_privileges_of(sys::ROLE_PG_DATABASE_OWNER.into());
     list::remove(Session::current().warm_list, |item| {

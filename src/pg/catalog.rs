@@ -39,7 +39,11 @@ lookups! {
     data_type: TYPEOID => sys::FormData_pg_type;
     database: DATABASEOID => sys::FormData_pg_database;
     role: AUTHOID => sys::FormData_pg_authid;
-    schema: NAMESPACEOID => ();
+    operator: OPEROID => sys::FormData_pg_operator;
+    operator_class: CLAOID => sys::FormData_pg_opclass;
+    schema: NAMESPACEOID => sys::FormData_pg_namespace;
+    range: RANGETYPE => ();
+    language: LANGOID => ();
     aggregate: AGGFNOID => ();
 }
 
@@ -56,8 +60,50 @@ pub fn is_domain_over_rows(id: Oid) -> bool {
 
 pub fn cast_function(source: Oid, target: Oid) -> Option<Oid> {
     const CASTFUNC_COLUMN: u32 = 4;
-    let function = Row::<()>::find(cache::CASTSOURCETARGET, source.into(), target.into())?.get(CASTFUNC_COLUMN)?;
-    Some(Oid::from(function.value() as u32)).filter(|id| *id != Oid::INVALID)
+    Row::<()>::find(cache::CASTSOURCETARGET, source.into(), target.into())?.oid_in(CASTFUNC_COLUMN)
+}
+
+pub(super) fn language_handler(id: Oid) -> Option<Row<sys::FormData_pg_proc>> {
+    const LANPLCALLFOID_COLUMN: u32 = 6;
+    function(language(id)?.oid_in(LANPLCALLFOID_COLUMN)?)
+}
+
+/// The types that values of this type are made of.
+pub fn component_types(id: Oid) -> Vec<Oid> {
+    let Some(data_type) = data_type(id) else { return Vec::new() };
+    // SAFETY: catalog lookups that give an invalid id for other kinds of type.
+    let mut parts = unsafe { vec![sys::get_range_subtype(id), sys::get_multirange_range(id)] };
+    parts.extend([data_type.typelem, data_type.typbasetype]);
+    parts.extend((1..).map_while(|number| column(data_type.typrelid, number)).map(|column| column.atttypid));
+    parts.retain(|part| *part != Oid::INVALID);
+    parts
+}
+
+/// The operator class that orders a range type's bounds, and its canonical function.
+pub fn range_support(id: Oid) -> Option<(Option<Oid>, Option<Oid>)> {
+    const RNGSUBOPC_COLUMN: u32 = 5;
+    const RNGCANONICAL_COLUMN: u32 = 6;
+    range(id).map(|range| (range.oid_in(RNGSUBOPC_COLUMN), range.oid_in(RNGCANONICAL_COLUMN)))
+}
+
+/// Whether every value of `source` is, unchanged, a value of `target`.
+pub fn is_binary_coercible(source: Oid, target: Oid) -> bool {
+    // SAFETY: catalog lookups only.
+    unsafe { sys::IsBinaryCoercible(source, target) }
+}
+
+pub fn is_pseudo_type(id: Oid) -> bool {
+    data_type(id).is_some_and(|row| row.typtype as u8 == sys::TYPTYPE_PSEUDO)
+}
+
+/// Nothing can be created in it.
+pub fn is_system_schema(id: Oid) -> bool {
+    id == sys::PG_CATALOG_NAMESPACE.into()
+}
+
+pub fn is_temporary_schema(id: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    unsafe { sys::isAnyTempNamespace(id) }
 }
 
 impl<Form> Row<Form> {
@@ -73,27 +119,20 @@ impl<Form> Row<Form> {
         unsafe { super::tuple::writer(self.tuple) }
     }
 
-    pub fn get(&self, column: u32) -> Option<Datum> {
+    pub(super) fn get(&self, column: u32) -> Option<Datum> {
         let mut is_null = false;
         // SAFETY: a pinned tuple of this cache.
         let value = unsafe { sys::SysCacheGetAttr(self.cache as i32, self.tuple, column as i16, &mut is_null) };
         (!is_null).then_some(value)
     }
 
-    pub fn as_tuple(&self) -> sys::HeapTuple {
+    /// `None` for an invalid id too.
+    pub(super) fn oid_in(&self, column: u32) -> Option<Oid> {
+        self.get(column).map(|id| Oid::from(id.value() as u32)).filter(|id| *id != Oid::INVALID)
+    }
+
+    pub(super) fn as_tuple(&self) -> sys::HeapTuple {
         self.tuple
-    }
-}
-
-impl Row<sys::FormData_pg_proc> {
-    /// The file that holds a C function.
-    pub fn library(&self) -> Option<&[u8]> {
-        // SAFETY: the column is text.
-        self.get(sys::Anum_pg_proc_probin).map(|path| unsafe { super::datum::contents(path) })
-    }
-
-    pub fn is_ours(&self) -> bool {
-        self.library().is_some_and(|path| path.ends_with(super::process::LIBRARY.to_bytes()))
     }
 }
 
@@ -120,20 +159,48 @@ impl<Form> Drop for Row<Form> {
 ///
 /// # Safety
 /// `key` has the type of the cache's first key.
-pub unsafe fn list(cache: Cache, key: Datum, column: i16) -> Vec<(sys::TransactionId, Oid)> {
+unsafe fn list(cache: Cache, key: Datum, column: u32) -> Vec<(sys::TransactionId, Oid)> {
     // SAFETY: the caller's promise; the members are read while the list is pinned.
     unsafe {
         let list = sys::SearchSysCacheList(cache as i32, 1, key, Datum::null(), Datum::null());
         let members = (*list).members.as_slice((*list).n_members as usize);
         let read = |member: &*mut sys::CatCTup| {
             let (tuple, mut is_null) = (&raw mut (**member).tuple, false);
-            let id = sys::SysCacheGetAttr(cache as i32, tuple, column, &mut is_null);
+            let id = sys::SysCacheGetAttr(cache as i32, tuple, column as i16, &mut is_null);
             (super::tuple::writer(tuple), Oid::from(id.value() as u32))
         };
         let rows = members.iter().map(read).collect();
         sys::ReleaseCatCacheList(list);
         rows
     }
+}
+
+macro_rules! lists {
+    ($($(#[$doc:meta])* $function:ident: $cache:ident => $column:expr;)*) => {$(
+        $(#[$doc])*
+        pub fn $function(id: Oid) -> Vec<(sys::TransactionId, Oid)> {
+            // SAFETY: the cache's first key is an oid.
+            unsafe { list(cache::$cache, id.into(), $column) }
+        }
+    )*};
+}
+
+// Each gives the rows' writers too.
+lists! {
+    /// The roles that a role has been granted.
+    memberships: AUTHMEMMEMROLE => super::compat::GRANTED_ROLE_COLUMN;
+    enum_labels: ENUMTYPOIDNAME => 1;
+    /// The operator families that an operator belongs to.
+    families_of: AMOPOPID => sys::Anum_pg_amop_amopfamily;
+    family_operators: AMOPSTRATEGY => sys::Anum_pg_amop_amopopr;
+    family_functions: AMPROCNUM => sys::Anum_pg_amproc_amproc;
+    family_methods: AMOPSTRATEGY => sys::Anum_pg_amop_amopmethod;
+}
+
+/// The functions of this name in all schemas, with their rows' writers.
+pub fn overloads(name: &CStr) -> Vec<(sys::TransactionId, Oid)> {
+    // SAFETY: the cache's first key is a name.
+    unsafe { list(cache::PROCNAMEARGSNSP, name.as_ptr().into(), 1) }
 }
 
 /// The relation or type of this name in `schema`, and the hash under which a change is announced.
@@ -170,6 +237,12 @@ pub fn search_path_is(earlier: &[Oid]) -> bool {
     short.get(..len).map_or_else(|| search_path() == earlier, |path| path.iter().eq(earlier))
 }
 
+/// Changes whenever `search_path` is assigned, even the same text, until that is undone.
+pub fn search_path_assignment() -> usize {
+    // SAFETY: a backend has one thread.
+    unsafe { sys::namespace_search_path.addr() }
+}
+
 /// Returns how many places the whole path needs.
 #[inline(always)]
 fn fill_search_path(places: &mut [Oid]) -> usize {
@@ -190,20 +263,22 @@ pub fn temporary_schema() -> Oid {
 }
 
 /// The direct children of a partitioned or inherited table, as the planner would find them.
+/// Never waits for a lock, since the planner may prune the table.
 pub fn children(parent: Oid) -> Vec<Oid> {
-    let partitioned = relation(parent).is_some_and(|row| row.relkind as u8 == sys::RELKIND_PARTITIONED_TABLE);
+    let is_partitioned = relation(parent).is_some_and(|row| row.relkind as u8 == sys::RELKIND_PARTITIONED_TABLE);
+    let lock = sys::AccessShareLock as i32;
     // SAFETY: the partitions are copied while their parent is open.
     unsafe {
-        if !partitioned {
+        if !is_partitioned || !sys::ConditionalLockRelationOid(parent, lock) {
             return super::node::oids(super::ffi::find_inheritance_children(parent, sys::NoLock as i32));
         }
-        let table = sys::try_relation_open(parent, sys::AccessShareLock as i32);
-        if table.is_null() {
-            return Vec::new();
+        let mut ids = Vec::new();
+        if let Some(table) = sys::try_relation_open(parent, sys::NoLock as i32).as_mut() {
+            let partitions = &*sys::RelationGetPartitionDesc(table, false);
+            ids.extend((0..partitions.nparts as usize).map(|i| *partitions.oids.add(i)));
+            sys::relation_close(table, sys::NoLock as i32);
         }
-        let partitions = &*sys::RelationGetPartitionDesc(table, false);
-        let ids = (0..partitions.nparts as usize).map(|i| *partitions.oids.add(i)).collect();
-        sys::relation_close(table, sys::AccessShareLock as i32);
+        sys::UnlockRelationOid(parent, lock);
         ids
     }
 }
@@ -234,9 +309,7 @@ pub fn open_databases() -> Vec<Oid> {
 
 /// This library's function of this name, and not one that a user has put beside it.
 pub fn find_function(name: &CStr, schema: Oid) -> Option<Oid> {
-    // SAFETY: the cache's first key is a name.
-    let namesakes = unsafe { list(cache::PROCNAMEARGSNSP, name.as_ptr().into(), 1) };
-    namesakes
+    overloads(name)
         .into_iter()
         .map(|(_, id)| id)
         .find(|id| function(*id).is_some_and(|row| row.pronamespace == schema && row.is_ours()))

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::{ptr, slice};
 
-use super::{Local, error, ffi, sys};
+use super::{Local, error, ffi, memory, sys};
 
 const DATA_ROW: u8 = b'D';
 
@@ -132,8 +132,8 @@ pub unsafe fn send_rows(mut rows: &[u8]) {
     unsafe { send(rows) }
 }
 
-/// The messages of the rows that `body` sends, unless they come to more than `limit` bytes.
-pub fn record_rows(limit: usize, body: impl FnOnce()) -> Option<Vec<u8>> {
+/// Appends the messages of the rows that `body` sends, unless they come to more than `limit` bytes.
+pub fn record_rows(start: Vec<u8>, limit: usize, body: impl FnOnce()) -> Option<Vec<u8>> {
     static RECORDING: Local<Option<(Vec<u8>, usize)>> = Local::new(None);
     static REAL: AtomicPtr<Methods> = AtomicPtr::new(ptr::null_mut());
 
@@ -142,16 +142,19 @@ pub fn record_rows(limit: usize, body: impl FnOnce()) -> Option<Vec<u8>> {
         unsafe {
             if kind as u8 == DATA_ROW {
                 RECORDING.borrow().take_if(|(rows, limit)| {
-                    rows.extend(header(len));
-                    rows.extend_from_slice(slice::from_raw_parts(payload, len));
-                    rows.len() > *limit
+                    let has_room = rows.len() + len <= *limit && memory::try_reserve(rows, 5 + len);
+                    if has_room {
+                        rows.extend(header(len));
+                        rows.extend_from_slice(slice::from_raw_parts(payload, len));
+                    }
+                    !has_room
                 });
             }
             ((*REAL.load(Relaxed)).put)(kind, payload, len)
         }
     }
 
-    *RECORDING.borrow() = Some((Vec::new(), limit));
+    *RECORDING.borrow() = Some((start, limit));
     diverted(record, |real| {
         REAL.store(ptr::from_ref(real).cast_mut(), Relaxed);
         body();

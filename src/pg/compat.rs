@@ -18,19 +18,57 @@ mod raw {
     }
 }
 
-/// Fetches all rows.
+/// Fetches `count` rows, or all for zero.
 ///
 /// # Safety
 /// `query` has been started.
-pub unsafe fn run_executor(query: *mut sys::QueryDesc) {
+pub unsafe fn run_executor(query: *mut sys::QueryDesc, count: u64, _is_only_run: bool) {
     let forward = sys::ScanDirection::ForwardScanDirection;
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(not(feature = "pg18"))]
-        raw::ExecutorRun(query, forward, 0, true);
+        raw::ExecutorRun(query, forward, count, _is_only_run);
         #[cfg(feature = "pg18")]
-        raw::ExecutorRun(query, forward, 0);
+        raw::ExecutorRun(query, forward, count);
     }
+}
+
+/// Each relation on which a plan needs `SELECT`, the role to check if not the current one, and the columns.
+///
+/// # Safety
+/// `plan` is valid while the iterator is in use.
+pub unsafe fn selected_columns(
+    plan: *mut sys::PlannedStmt,
+) -> impl Iterator<Item = (sys::Oid, sys::Oid, *mut sys::Bitmapset)> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let needs = super::node::pointers::<sys::RangeTblEntry>((*plan).rtable)
+            .filter(|entry| (**entry).rtekind == sys::RTEKind::RTE_RELATION);
+        #[cfg(not(feature = "pg15"))]
+        let needs = super::node::pointers::<sys::RTEPermissionInfo>((*plan).permInfos);
+        needs
+            .filter(|need| (**need).requiredPerms & sys::ACL_SELECT as sys::AclMode != 0)
+            .map(|need| ((*need).relid, (*need).checkAsUser, (*need).selectedCols))
+    }
+}
+
+/// Makes `role` need `SELECT` on `columns` of an entry that is to be part of a plan.
+///
+/// # Safety
+/// `columns` is null or a set that lasts as long as the plan.
+pub unsafe fn require_select(
+    _plan: &mut sys::PlannedStmt,
+    entry: &mut sys::RangeTblEntry,
+    role: sys::Oid,
+    columns: *mut sys::Bitmapset,
+) {
+    #[cfg(feature = "pg15")]
+    let need = entry;
+    #[cfg(not(feature = "pg15"))]
+    // SAFETY: returns a new node that it has added to the list.
+    let need = unsafe { &mut *sys::addRTEPermissionInfo(&mut _plan.permInfos, entry) };
+    (need.requiredPerms, need.checkAsUser, need.selectedCols) = (sys::ACL_SELECT as sys::AclMode, role, columns);
 }
 
 /// Has `$listener` told of each query that is about to run, with the most rows wanted; zero means all.
@@ -225,8 +263,16 @@ pub fn is_sql_json(tag: sys::NodeTag) -> bool {
     return tag == sys::NodeTag::T_JsonExpr;
 }
 
+/// Whether nodes of this kind print values of any type, as `JSON_OBJECT` does.
+pub fn is_json_constructor(_tag: sys::NodeTag) -> bool {
+    #[cfg(feature = "pg15")]
+    return false;
+    #[cfg(not(feature = "pg15"))]
+    return _tag == sys::NodeTag::T_JsonConstructorExpr;
+}
+
 /// The column of `pg_auth_members` that holds the granted role.
-pub const GRANTED_ROLE_COLUMN: i16 = if cfg!(feature = "pg15") { 1 } else { 2 };
+pub const GRANTED_ROLE_COLUMN: u32 = if cfg!(feature = "pg15") { 1 } else { 2 };
 
 /// `USER_TIMEOUT` in `TimeoutId`, which pgrx does not bind.
 pub const FIRST_USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };

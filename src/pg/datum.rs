@@ -40,7 +40,11 @@ pub fn varlena(contents: &[u8]) -> Buffer {
 
 /// SQL text cannot hold a zero byte, so nothing is lost.
 pub fn c_string(text: &[u8]) -> CString {
-    CString::new(text.split(|byte| *byte == 0).next().unwrap_or_default()).unwrap_or_default()
+    let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
+    let mut bytes = Vec::new();
+    memory::reserve(&mut bytes, text.len() + 1);
+    bytes.extend_from_slice(text);
+    CString::new(bytes).unwrap_or_default()
 }
 
 /// At most `limit` bytes of `text`, cut between characters.
@@ -85,7 +89,7 @@ pub unsafe fn print(type_id: Oid, value: Datum) -> Vec<u8> {
     // SAFETY: the caller's promise.
     unsafe {
         sys::getTypeOutputInfo(type_id, &mut function, &mut is_varlena);
-        CStr::from_ptr(sys::OidOutputFunctionCall(function, value)).to_bytes().to_vec()
+        memory::to_vec(CStr::from_ptr(sys::OidOutputFunctionCall(function, value)).to_bytes())
     }
 }
 
@@ -126,7 +130,10 @@ pub unsafe fn elements(array: Datum) -> Vec<Option<Datum>> {
             &mut nulls,
             &mut count,
         );
-        (0..count as usize).map(|i| (!*nulls.add(i)).then(|| *values.add(i))).collect()
+        let mut items = Vec::new();
+        memory::reserve(&mut items, count as usize);
+        items.extend((0..count as usize).map(|i| (!*nulls.add(i)).then(|| *values.add(i))));
+        items
     }
 }
 

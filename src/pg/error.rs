@@ -16,11 +16,10 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::CaughtError;
 use serde::{Deserialize, Serialize};
 
-use super::sys;
+use super::{Local, datum, sys};
 
 unsafe extern "C-unwind" {
-    fn ThrowErrorData(data: *mut sys::ErrorData);
-    fn geterrcode() -> i32;
+    pub(super) fn ThrowErrorData(data: *mut sys::ErrorData);
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,14 +63,18 @@ impl Report {
 
     /// Says something about this process's circumstances and nothing about the query.
     pub fn is_circumstantial(&self) -> bool {
-        self.is_cancellation() || self.code().starts_with(b"40") || self.is(PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE)
+        self.is_cancellation() || self.code().starts_with(b"40") || &self.code() == b"53200" || self.is_lock_timeout()
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        self.is(PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE)
     }
 
     /// Makes a position refer to `query`, which the client did not send as its statement.
     pub fn within(mut self: Box<Self>, query: &CStr) -> Error {
         if self.position > 0 {
             self.internal_position = std::mem::take(&mut self.position);
-            self.internal_query = Some(query.into());
+            self.internal_query = Some(datum::c_string(query.to_bytes()));
         }
         self
     }
@@ -88,7 +91,9 @@ impl Report {
     /// Each string in `data` is null or valid.
     unsafe fn from_error_data(data: &sys::ErrorData) -> Self {
         // SAFETY: the caller's promise.
-        let own = |text: *const c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.into());
+        let own = |text: *const c_char| {
+            (!text.is_null()).then(|| datum::c_string(unsafe { CStr::from_ptr(text) }.to_bytes()))
+        };
         Self {
             sqlstate: data.sqlerrcode,
             message: own(data.message),
@@ -163,27 +168,16 @@ impl Report {
     }
 }
 
-fn spell(sqlstate: i32) -> [u8; 5] {
+pub(super) fn spell(sqlstate: i32) -> [u8; 5] {
     std::array::from_fn(|i| b'0' + ((sqlstate >> (6 * i)) & 0x3f) as u8)
 }
 
-/// Runs `body`, and gives the SQLSTATEs of its notices and of the errors that were caught inside it.
-pub fn codes_reported_by(body: impl FnOnce()) -> BTreeSet<[u8; 5]> {
-    unsafe extern "C-unwind" fn listen(codes: *mut std::ffi::c_void) {
-        // SAFETY: the set below, while a report is being made.
-        unsafe { (*codes.cast::<BTreeSet<[u8; 5]>>()).insert(spell(geterrcode())) };
-    }
-    let mut codes = BTreeSet::new();
-    // SAFETY: the callback leaves the stack again before it or the set goes out of scope.
-    unsafe {
-        let previous = sys::error_context_stack;
-        let mut callback = sys::ErrorContextCallback { previous, callback: Some(listen), arg: (&raw mut codes).cast() };
-        sys::error_context_stack = &raw mut callback;
-        let outcome = catch(body);
-        sys::error_context_stack = previous;
-        outcome.unwrap_or_else(|error| error.raise());
-    }
-    codes
+pub(super) static IS_UNRECOVERED: Local<bool> = Local::new(false);
+
+/// Whether an error has been caught that no rollback has cleaned up after. Until it is raised again,
+/// only memory may be touched.
+pub fn is_unrecovered() -> bool {
+    IS_UNRECOVERED.get()
 }
 
 /// PostgreSQL takes source locations for constants and does not copy them.
@@ -258,6 +252,7 @@ pub unsafe fn boundary<T>(body: impl FnOnce() -> T) -> T {
         match outcome {
             Ok(value) => value,
             Err(error) => {
+                IS_UNRECOVERED.set(false);
                 let data = sys::panic::pgrx_extern_c_guard(move || error.to_error_data(sys::PGERROR));
                 ThrowErrorData(data);
                 unreachable!("an ERROR does not return")
@@ -293,4 +288,10 @@ pub fn check_for_interrupts() {
             super::ffi::ProcessInterrupts();
         }
     }
+}
+
+/// Raises 54001 where the stack is nearly used up.
+pub fn check_stack_depth() {
+    // SAFETY: no preconditions.
+    unsafe { sys::check_stack_depth() }
 }

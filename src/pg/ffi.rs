@@ -51,9 +51,6 @@ guarded! {
     fn ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn ExecutorFinish(query: *mut QueryDesc);
     fn ExecutorEnd(query: *mut QueryDesc);
-    fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
-    fn standard_ExecutorFinish(query: *mut QueryDesc);
-    fn standard_ExecutorEnd(query: *mut QueryDesc);
     fn tuplestore_puttupleslot(store: *mut Tuplestorestate, slot: *mut TupleTableSlot);
     fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
     fn pq_putmessage_v2(first: c_char, rest: *const u8, len: usize) -> c_int;

@@ -34,6 +34,12 @@ pub fn is_custom(name: &CStr) -> bool {
     name.to_bytes().contains(&b'.')
 }
 
+pub fn is_declared_by_extension(name: &CStr) -> bool {
+    // SAFETY: a valid C string.
+    let flags = || unsafe { sys::GetConfigOptionFlags(name.as_ptr(), true) };
+    is_custom(name) && flags() & sys::GUC_CUSTOM_PLACEHOLDER as i32 == 0
+}
+
 /// Shows `read` the value, or `None` if there is no such setting. Checks no privileges.
 #[inline]
 pub fn with_value<T>(name: &CStr, read: impl FnOnce(Option<&[u8]>) -> T) -> T {

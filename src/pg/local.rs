@@ -25,6 +25,37 @@ impl<T> Local<T> {
     }
 }
 
+impl<T: Copy> Local<T> {
+    #[inline]
+    pub fn get(&self) -> T {
+        *self.0.borrow()
+    }
+
+    #[inline]
+    pub fn set(&self, value: T) {
+        *self.0.borrow_mut() = value;
+    }
+
+    #[inline]
+    pub fn replace(&self, value: T) -> T {
+        self.0.replace(value)
+    }
+
+    /// Has `value` while `body` runs, and the old value again however that ends.
+    #[inline]
+    pub fn with<R>(&self, value: T, body: impl FnOnce() -> R) -> R {
+        struct Restore<'a, T: Copy>(&'a Local<T>, T);
+        impl<T: Copy> Drop for Restore<'_, T> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.set(self.1);
+            }
+        }
+        let _restore = Restore(self, self.replace(value));
+        body()
+    }
+}
+
 /// A map that starts over when it has grown past a size, so a backend's memory levels off.
 pub struct Bounded<K, V> {
     map: HashMap<K, V, FixedState>,

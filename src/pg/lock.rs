@@ -76,6 +76,12 @@ pub fn hold_as_reader(relation: Oid) {
     unsafe { sys::LockRelationOid(relation, sys::AccessShareLock as i32) }
 }
 
+/// The same, unless that would mean waiting.
+pub fn try_hold_as_reader(relation: Oid) -> bool {
+    // SAFETY: a valid lock mode; the relation need not exist.
+    unsafe { sys::ConditionalLockRelationOid(relation, sys::AccessShareLock as i32) }
+}
+
 /// The processes whose locks, held or awaited, keep `pid` waiting.
 pub fn blockers_of(pid: i32) -> Vec<i32> {
     // SAFETY: a PGPROC is never freed, and the function takes an integer and returns an array of them.

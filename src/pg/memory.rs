@@ -152,6 +152,55 @@ pub unsafe fn in_context<T>(context: sys::MemoryContext, body: impl FnOnce() -> 
     body()
 }
 
+/// Makes room for `more` items, or raises. Every vector whose length a user decides grows through this.
+#[inline]
+pub fn reserve<T>(vector: &mut Vec<T>, more: usize) {
+    if !try_reserve(vector, more) {
+        super::error::out_of_memory();
+    }
+}
+
+/// False if there is no memory for `more` items.
+#[inline]
+pub fn try_reserve<T>(vector: &mut Vec<T>, more: usize) -> bool {
+    vector.capacity() - vector.len() >= more || super::allocator::fallibly(|| vector.try_reserve(more)).is_ok()
+}
+
+/// Appends `items`, or raises if there is no memory for them.
+#[inline]
+pub fn extend<T: Copy>(vector: &mut Vec<T>, items: &[T]) {
+    reserve(vector, items.len());
+    vector.extend_from_slice(items);
+}
+
+/// A copy of `items`. Raises if there is no memory for it.
+pub fn to_vec<T: Copy>(items: &[T]) -> Vec<T> {
+    let mut copy = Vec::new();
+    extend(&mut copy, items);
+    copy
+}
+
+/// `value` as bytes that `postcard` reads back. Raises if there is no memory for them.
+pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    reserve(&mut encoded, postcard::experimental::serialized_size(value).expect("plain data"));
+    postcard::to_extend(value, encoded).expect("plain data")
+}
+
+/// A memory context that lasts as long as this value, for trees that borrow it.
+pub struct Arena(Scratch);
+
+impl Arena {
+    pub fn new() -> Self {
+        Self(Scratch::new())
+    }
+
+    pub fn enter<T>(&self, body: impl FnOnce() -> T) -> T {
+        // SAFETY: the context lives as long as `self`.
+        unsafe { in_context(self.0.0, body) }
+    }
+}
+
 /// A memory context for garbage.
 pub struct Scratch(sys::MemoryContext);
 

@@ -1,9 +1,11 @@
 //! Parse trees and their lists.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
+use std::ops::Deref;
 
-use super::{Oid, sys};
+use super::memory::Arena;
+use super::{Datum, Oid, datum, sys};
 
 /// # Safety
 /// `list` is empty or a list of pointers that does not change while the iterator is in use.
@@ -20,7 +22,7 @@ pub fn list<T>(items: impl IntoIterator<Item = *mut T>) -> *mut sys::List {
 
 /// # Safety
 /// `list` is empty or a list of oids.
-pub unsafe fn oids(list: *mut sys::List) -> Vec<Oid> {
+pub(super) unsafe fn oids(list: *mut sys::List) -> Vec<Oid> {
     // SAFETY: the caller's promise.
     unsafe { cells(list).iter().map(|cell| cell.oid_value).collect() }
 }
@@ -30,30 +32,90 @@ unsafe fn cells<'a>(list: *mut sys::List) -> &'a [sys::ListCell] {
     unsafe { list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements, list.length as usize)) }
 }
 
-/// A node structure and the tag that it carries.
-pub trait Tagged {
-    const TAG: sys::NodeTag;
-}
-
-macro_rules! tagged {
-    ($($kind:ident => $tag:ident),* $(,)?) => {$(
-        impl Tagged for sys::$kind {
-            const TAG: sys::NodeTag = sys::NodeTag::$tag;
-        }
-    )*};
-}
-
-tagged! {
-    A_Const => T_A_Const, CallStmt => T_CallStmt, CoerceToDomain => T_CoerceToDomain, CollateExpr => T_CollateExpr,
-    Const => T_Const, ExplainStmt => T_ExplainStmt, FuncExpr => T_FuncExpr, NamedArgExpr => T_NamedArgExpr,
-    OpExpr => T_OpExpr, ParamRef => T_ParamRef, Query => T_Query, RangeTblEntry => T_RangeTblEntry,
-    RawStmt => T_RawStmt, RelabelType => T_RelabelType, SQLValueFunction => T_SQLValueFunction,
-    SelectStmt => T_SelectStmt, TargetEntry => T_TargetEntry, Var => T_Var, VariableShowStmt => T_VariableShowStmt,
-}
-
 /// A node of a tree that lives for `'tree`.
 #[derive(Clone, Copy)]
 pub struct Node<'tree>(*mut sys::Node, PhantomData<&'tree sys::Node>);
+
+/// A node whose structure is known. Its pointers are followed through the methods that `nodes!` makes.
+pub struct Typed<'tree, T>(&'tree T);
+
+impl<T> Clone for Typed<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Typed<'_, T> {}
+
+impl<T> Deref for Typed<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0
+    }
+}
+
+/// A node structure and the tag that it carries.
+///
+/// # Safety
+/// Every node with `TAG` is a `Self`.
+pub unsafe trait Tagged {
+    const TAG: sys::NodeTag;
+}
+
+macro_rules! nodes {
+    ($($kind:ident = $tag:ident { $($method:ident: $field:ident),* })*) => {$(
+        // SAFETY: PostgreSQL names each tag after its structure.
+        unsafe impl Tagged for sys::$kind {
+            const TAG: sys::NodeTag = sys::NodeTag::$tag;
+        }
+
+        impl<'tree> Typed<'tree, sys::$kind> {$(
+            pub fn $method(self) -> Option<Node<'tree>> {
+                // SAFETY: the field is null or a node of the same tree.
+                unsafe { Node::new(self.0.$field) }
+            }
+        )*}
+    )*};
+}
+
+nodes! {
+    A_Const = T_A_Const {}
+    CallStmt = T_CallStmt { call: funcexpr }
+    CollateExpr = T_CollateExpr {}
+    Const = T_Const {}
+    ExplainStmt = T_ExplainStmt { query: query }
+    FuncExpr = T_FuncExpr { arguments: args }
+    NamedArgExpr = T_NamedArgExpr {}
+    OpExpr = T_OpExpr { arguments: args }
+    ParamRef = T_ParamRef {}
+    Query = T_Query { utility: utilityStmt, targets: targetList }
+    RangeTblEntry = T_RangeTblEntry { policies: securityQuals }
+    RangeTblFunction = T_RangeTblFunction { call: funcexpr, column_types: funccoltypes }
+    RawStmt = T_RawStmt { statement: stmt }
+    RelabelType = T_RelabelType { argument: arg }
+    RowCompareExpr = T_RowCompareExpr { operators: opnos }
+    ScalarArrayOpExpr = T_ScalarArrayOpExpr {}
+    SortGroupClause = T_SortGroupClause {}
+    SQLValueFunction = T_SQLValueFunction {}
+    TableFunc = T_TableFunc { column_types: coltypes }
+    TargetEntry = T_TargetEntry { expression: expr }
+    Var = T_Var {}
+    VariableShowStmt = T_VariableShowStmt {}
+}
+
+/// The items of a list of nodes. PostgreSQL's empty list is a null pointer.
+pub fn items<'tree>(list: Option<Node<'tree>>) -> impl Iterator<Item = Node<'tree>> {
+    let list = list.filter(|list| list.tag() == sys::NodeTag::T_List).map_or(std::ptr::null_mut(), Node::as_ptr);
+    // SAFETY: a list in a tree holds nodes of that tree.
+    unsafe { pointers::<sys::Node>(list).filter_map(|item| Node::new(item)) }
+}
+
+/// The items of a list of oids.
+pub fn oid_items(list: Option<Node>) -> Vec<Oid> {
+    // SAFETY: the tag is checked.
+    list.filter(|list| list.tag() == sys::NodeTag::T_OidList).map_or(Vec::new(), |list| unsafe { oids(list.as_ptr()) })
+}
 
 impl<'tree> Node<'tree> {
     /// # Safety
@@ -62,29 +124,23 @@ impl<'tree> Node<'tree> {
         (!node.is_null()).then_some(Self(node.cast(), PhantomData))
     }
 
-    /// Reads a tree from a catalog into the current memory context.
+    /// Reads a tree from a catalog.
     ///
     /// # Safety
-    /// `stored` is a `pg_node_tree`, and the context lives for `'tree`.
-    pub unsafe fn read(stored: super::Datum) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::new(sys::stringToNode(sys::text_to_cstring(stored.cast_mut_ptr()))) }
-    }
-
-    /// Follows a node or list pointer that was read from this node.
-    pub fn field<T>(self, pointer: *mut T) -> Option<Self> {
-        // SAFETY: it is part of the same tree.
-        unsafe { Self::new(pointer) }
-    }
-
-    /// The items of a list that was read from this node.
-    pub fn items(self, list: *mut sys::List) -> impl Iterator<Item = Self> {
-        // SAFETY: it is part of the same tree.
-        unsafe { pointers::<sys::Node>(list) }.filter_map(move |item| self.field(item))
+    /// `stored` is a `pg_node_tree`.
+    pub(super) unsafe fn read(arena: &'tree Arena, stored: Datum) -> Option<Self> {
+        // SAFETY: the caller's promise, and the tree is made in the arena.
+        arena.enter(|| unsafe { Self::new(sys::stringToNode(sys::text_to_cstring(stored.cast_mut_ptr()))) })
     }
 
     pub fn as_ptr<T>(self) -> *mut T {
         self.0.cast()
+    }
+
+    /// A copy in the current memory context, for PostgreSQL to change.
+    pub(super) fn copy<T>(self) -> *mut T {
+        // SAFETY: a live node.
+        unsafe { sys::copyObjectImpl(self.0.cast()).cast() }
     }
 
     pub fn tag(self) -> sys::NodeTag {
@@ -92,18 +148,18 @@ impl<'tree> Node<'tree> {
         unsafe { (*self.0).type_ }
     }
 
-    pub fn get<T: Tagged>(self) -> Option<&'tree T> {
+    pub fn get<T: Tagged>(self) -> Option<Typed<'tree, T>> {
         // SAFETY: the tag names the structure.
-        (self.tag() == T::TAG).then(|| unsafe { &*self.0.cast() })
+        (self.tag() == T::TAG).then(|| Typed(unsafe { &*self.0.cast() }))
     }
 
     /// The text of a quoted literal that has not been analyzed.
     pub fn string_literal(self) -> Option<&'tree [u8]> {
-        let literal = self.get::<sys::A_Const>().filter(|literal| !literal.isnull)?;
+        let literal = self.get::<sys::A_Const>().filter(|literal| !literal.isnull)?.0;
         // SAFETY: the value's own tag names the member of the union.
         unsafe {
             let is_string = literal.val.node.type_ == sys::NodeTag::T_String;
-            is_string.then(|| std::ffi::CStr::from_ptr(literal.val.sval.sval).to_bytes())
+            is_string.then(|| CStr::from_ptr(literal.val.sval.sval).to_bytes())
         }
     }
 
@@ -113,30 +169,42 @@ impl<'tree> Node<'tree> {
         unsafe { sys::exprType(self.0) }
     }
 
-    /// The nodes directly below an analyzed node. A query's include its range table entries,
+    /// Raises unless this is an expression.
+    pub fn expression_typmod(self) -> i32 {
+        // SAFETY: a live node.
+        unsafe { sys::exprTypmod(self.0) }
+    }
+
+    /// The operators that this node itself applies.
+    pub fn operators(self) -> impl Iterator<Item = Oid> {
+        use sys::NodeTag::*;
+        // SAFETY: PostgreSQL defines the three as one structure.
+        let plain = matches!(self.tag(), T_OpExpr | T_DistinctExpr | T_NullIfExpr)
+            .then(|| unsafe { (*self.as_ptr::<sys::OpExpr>()).opno });
+        let sorting = self.get::<sys::SortGroupClause>().into_iter().flat_map(|clause| [clause.eqop, clause.sortop]);
+        let row = oid_items(self.get::<sys::RowCompareExpr>().and_then(|comparison| comparison.operators()));
+        plain.or(self.get::<sys::ScalarArrayOpExpr>().map(|any| any.opno)).into_iter().chain(sorting).chain(row)
+    }
+
+    /// Appends the nodes directly below an analyzed node. A query's include its range table entries,
     /// and what they contain.
-    pub fn children(self) -> Vec<Self> {
-        let mut found = Vec::new();
-        let context = (&raw mut found).cast();
+    pub fn append_children(self, found: &mut Vec<Self>) {
+        let context = std::ptr::from_mut(found).cast();
+        let flags = (sys::QTW_EXAMINE_RTES_BEFORE | sys::QTW_EXAMINE_SORTGROUP) as i32;
         // SAFETY: `collect` gets the vector that it expects.
         unsafe {
             match self.tag() {
-                sys::NodeTag::T_RangeTblEntry => false,
-                sys::NodeTag::T_Query => {
-                    sys::query_tree_walker(self.as_ptr(), Some(collect), context, sys::QTW_EXAMINE_RTES_BEFORE as i32)
-                }
+                sys::NodeTag::T_RangeTblEntry | sys::NodeTag::T_Var | sys::NodeTag::T_Const => false,
+                sys::NodeTag::T_Query => sys::query_tree_walker(self.as_ptr(), Some(collect), context, flags),
                 _ => sys::expression_tree_walker(self.0, Some(collect), context),
             };
         }
-        found
     }
 
-    /// The nodes directly below a node of a `SELECT` that has not been analyzed.
-    pub fn raw_children(self) -> Vec<Self> {
-        let mut found = Vec::new();
+    /// Appends the nodes directly below a node of a `SELECT` that has not been analyzed.
+    pub fn append_raw_children(self, found: &mut Vec<Self>) {
         // SAFETY: `collect` gets the vector that it expects.
-        unsafe { sys::raw_expression_tree_walker(self.0, Some(collect), (&raw mut found).cast()) };
-        found
+        unsafe { sys::raw_expression_tree_walker(self.0, Some(collect), std::ptr::from_mut(found).cast()) };
     }
 
     /// The functions that this node itself calls, as an operator, a cast or by name.
@@ -150,6 +218,36 @@ impl<'tree> Node<'tree> {
         // SAFETY: a live node.
         unsafe { sys::check_functions_in_node(self.0, Some(collect_function), (&raw mut found).cast()) };
         found
+    }
+}
+
+impl<'tree> Typed<'tree, sys::Const> {
+    /// The value without its header, or `None` for a null.
+    pub fn bytes(self) -> Option<&'tree [u8]> {
+        let constant = self.0;
+        // SAFETY: the node describes its value, and `makeConst` has detoasted it.
+        (!constant.constisnull).then(|| unsafe {
+            match (constant.constbyval, constant.constlen) {
+                (true, _) => std::slice::from_raw_parts((&raw const constant.constvalue).cast(), size_of::<Datum>()),
+                (false, -1) => datum::contents(constant.constvalue),
+                (false, -2) => CStr::from_ptr(constant.constvalue.cast_mut_ptr()).to_bytes(),
+                (false, len) => std::slice::from_raw_parts(constant.constvalue.cast_mut_ptr(), len as usize),
+            }
+        })
+    }
+}
+
+impl<'tree> Typed<'tree, sys::TargetEntry> {
+    pub fn name(self) -> &'tree CStr {
+        // SAFETY: null or a string in the tree.
+        unsafe { self.0.resname.as_ref().map_or(c"", |name| CStr::from_ptr(name)) }
+    }
+}
+
+impl<'tree> Typed<'tree, sys::VariableShowStmt> {
+    pub fn name(self) -> &'tree CStr {
+        // SAFETY: the statement always has a name.
+        unsafe { CStr::from_ptr(self.0.name) }
     }
 }
 

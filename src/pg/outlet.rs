@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 
+use super::events::{self, Event};
+use super::executor::Plan;
 use super::tuple::{Descriptor, Slot};
 use super::{client, compat, error, memory, node, sys};
 
@@ -20,11 +22,14 @@ pub fn install_hook() {
 }
 
 /// # Safety
-/// `query` is about to run.
+/// `query` is about to run, and the calling frame has nothing to drop.
 #[inline(always)]
 unsafe fn note_row_limit(query: *mut sys::QueryDesc, limit: u64) {
     // SAFETY: the caller's promise.
-    let destination = unsafe { (*(*query).dest).mydest };
+    let destination = unsafe {
+        events::tell(|| Some(Event::Executing(Plan::borrowed((*query).plannedstmt))));
+        (*(*query).dest).mydest
+    };
     if matches!(destination, sys::CommandDest::DestRemote | sys::CommandDest::DestRemoteExecute) {
         RUNNING.store(query, Relaxed);
         ROW_LIMIT.store(limit, Relaxed);

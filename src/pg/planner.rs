@@ -18,6 +18,6 @@ pub fn intercept(hook: Planner) -> Planner {
             params: sys::ParamListInfo,
         ) -> *mut sys::PlannedStmt;
     }
-    // SAFETY: a backend has one thread.
-    unsafe { std::ptr::replace(&raw mut sys::planner_hook, Some(hook)) }.unwrap_or(standard_planner)
+    // SAFETY: PostgreSQL's hook variable.
+    unsafe { super::hooks::install(&raw mut sys::planner_hook, hook) }.unwrap_or(standard_planner)
 }

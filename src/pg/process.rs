@@ -166,6 +166,32 @@ pub fn connect(database: Oid, role: Oid) {
     unsafe { sys::BackgroundWorkerInitializeConnectionByOid(database, role, 0) }
 }
 
+/// The libraries that this process has loaded, for [`load_libraries`].
+pub fn loaded_libraries() -> Vec<u8> {
+    // SAFETY: the second call fills as many bytes as the first asks for.
+    unsafe {
+        let mut paths = vec![0u8; sys::EstimateLibraryStateSpace()];
+        sys::SerializeLibraryState(paths.len(), paths.as_mut_ptr().cast());
+        paths
+    }
+}
+
+/// Loads in a worker what a client's session would load as it starts, and then `paths`.
+pub fn load_libraries(paths: &[u8]) {
+    let mut paths = [paths, &[0, 0]].concat();
+    // SAFETY: the worker is connected, and the list of paths ends with an empty one.
+    unsafe {
+        sys::process_session_preload_libraries();
+        sys::RestoreLibraryState(paths.as_mut_ptr().cast());
+    }
+}
+
+/// The role that `SET ROLE` chose, or else the session's.
+pub fn outer_role() -> Oid {
+    // SAFETY: set once the backend is connected.
+    unsafe { sys::GetOuterUserId() }
+}
+
 /// Shows `text` as the worker's query in `pg_stat_activity`.
 pub fn report_activity(text: &CStr) {
     // SAFETY: a valid C string.

@@ -1,9 +1,9 @@
 //! PostgreSQL's own scanner, which alone knows where a literal or a quoted name ends.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ops::Range;
 
-use super::sys;
+use super::{datum, sys};
 
 /// Where each token lies. Only white space and comments are between them.
 pub fn tokens(text: &CStr) -> Vec<Range<usize>> {
@@ -17,11 +17,29 @@ pub fn tokens(text: &CStr) -> Vec<Range<usize>> {
         (*state).escape_string_warning = false;
         while sys::core_yylex(&mut value, &mut start, scanner) != 0 {
             let start = start as usize;
+            super::memory::reserve(&mut tokens, 1);
             tokens.push(start..start + CStr::from_ptr((*state).scanbuf.add(start)).count_bytes());
         }
         sys::scanner_finish(scanner);
     }
     tokens
+}
+
+/// The name that a token spells, if it is a word or a quoted name.
+pub fn identifier(token: &[u8]) -> Option<CString> {
+    let name = match token {
+        [b'"', quoted @ .., b'"'] => {
+            let mut is_escape = false;
+            let unescape = |byte: &&u8| {
+                is_escape = **byte == b'"' && !is_escape;
+                !is_escape
+            };
+            quoted.iter().filter(unescape).copied().collect()
+        }
+        [first, ..] if first.is_ascii_alphabetic() || *first == b'_' || !first.is_ascii() => token.to_ascii_lowercase(),
+        _ => return None,
+    };
+    Some(datum::c_string(datum::clip(&name, sys::NAMEDATALEN as usize - 1)))
 }
 
 /// Changes where a string literal ends.

@@ -4,6 +4,8 @@ use std::ffi::CStr;
 use std::ptr;
 
 use super::datum::Value;
+use super::memory::Arena;
+use super::node::Node;
 use super::tuple::Descriptor;
 use super::{Datum, Oid, sys};
 
@@ -14,6 +16,10 @@ pub enum Sight {
     Catalog,
     /// All that is committed or our own by now, at any isolation level, with no predicate locks.
     Latest,
+    /// As the running statement does.
+    Active,
+    /// Every version of every row.
+    Any,
 }
 
 /// A condition on the first column of an index.
@@ -27,6 +33,11 @@ pub struct Condition {
 impl Condition {
     pub fn oid_is(column: i16, value: Oid) -> Self {
         Self { column, strategy: sys::BTEqualStrategyNumber, function: sys::F_OIDEQ, value: value.into() }
+    }
+
+    fn is_not_built_in(column: i16) -> Self {
+        let value = Oid::from(sys::FirstNormalObjectId).into();
+        Self { column, strategy: sys::BTGreaterEqualStrategyNumber, function: sys::F_OIDGE, value }
     }
 
     /// For a `bigint` column.
@@ -61,6 +72,25 @@ impl Table {
         let lock = sys::AccessShareLock as i32;
         // SAFETY: raises if there is no such table.
         Self { relation: unsafe { sys::table_open(id, lock) }, release: lock }
+    }
+
+    /// `None` if the table is gone, or reading it would mean waiting for a lock.
+    pub fn try_read(id: Oid) -> Option<Self> {
+        let lock = sys::AccessShareLock as i32;
+        // SAFETY: a valid lock mode, which is released again with the table or without it.
+        unsafe {
+            sys::ConditionalLockRelationOid(id, lock).then_some(())?;
+            let relation = sys::try_table_open(id, sys::NoLock as i32);
+            if relation.is_null() {
+                sys::UnlockRelationOid(id, lock);
+            }
+            (!relation.is_null()).then(|| Self { relation, release: lock })
+        }
+    }
+
+    pub fn page_count(&self) -> u32 {
+        // SAFETY: an open table.
+        unsafe { sys::RelationGetNumberOfBlocksInFork(self.relation, sys::ForkNumber::MAIN_FORKNUM) }
     }
 
     pub fn write(id: Oid) -> Self {
@@ -102,6 +132,8 @@ impl Table {
             let snapshot = match sight {
                 Sight::Catalog => ptr::null_mut(),
                 Sight::Latest => &raw mut sys::SnapshotSelfData,
+                Sight::Active => sys::GetActiveSnapshot(),
+                Sight::Any => &raw mut sys::SnapshotAnyData,
             };
             let use_index = index != Oid::INVALID;
             let scan = sys::systable_beginscan(
@@ -121,6 +153,19 @@ impl Table {
 
     pub fn scan_all(&self, sight: Sight, visit: impl FnMut(Row)) {
         self.scan(Oid::INVALID, &[], sight, visit);
+    }
+
+    /// Visits a catalog's rows, without those that `initdb` made if the rows have oids.
+    pub fn scan_additions(&self, visit: impl FnMut(Row)) {
+        // SAFETY: an open relation; the lookups are made only for a catalog that they know.
+        unsafe {
+            let id = (*self.relation).rd_id;
+            if !sys::is_objectclass_supported(id) {
+                return self.scan_all(Sight::Catalog, visit);
+            }
+            let condition = Condition::is_not_built_in(sys::get_object_attnum_oid(id));
+            self.scan(sys::get_object_oid_index(id), &[condition], Sight::Catalog, visit);
+        }
     }
 
     /// Takes no values for dropped columns, fires no triggers and checks no constraints.
@@ -169,7 +214,25 @@ impl Row<'_> {
     }
 
     pub fn get(self, column: &CStr) -> Option<Datum> {
-        self.values().get(usize::try_from(self.table.column(column) - 1).ok()?)?.0
+        let (number, mut is_null) = (Some(self.table.column(column)).filter(|number| *number > 0)?, false);
+        // SAFETY: the scan's current tuple, and one of its columns.
+        let value =
+            unsafe { sys::heap_getattr(self.tuple, number.into(), self.table.descriptor().as_ptr(), &mut is_null) };
+        (!is_null).then_some(value)
+    }
+
+    /// The value of a column of type `oid`.
+    pub fn oid(self, column: &CStr) -> Oid {
+        self.get(column).map_or(Oid::INVALID, |id| Oid::from(id.value() as u32))
+    }
+
+    /// The expression in a column of type `pg_node_tree`.
+    pub fn tree<'tree>(self, arena: &'tree Arena, column: &CStr) -> Option<Node<'tree>> {
+        let attribute =
+            self.table.descriptor().attributes().nth(usize::try_from(self.table.column(column) - 1).ok()?)?;
+        assert_eq!(attribute.atttypid, sys::PG_NODE_TREEOID);
+        // SAFETY: the type was checked.
+        unsafe { Node::read(arena, self.get(column)?) }
     }
 
     /// Raises if another transaction deletes the row at the same time.

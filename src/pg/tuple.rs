@@ -24,8 +24,7 @@ impl Column {
     /// Whether every value of this column is, unchanged, a value of `wanted`.
     pub fn fits(&self, wanted: &Self) -> bool {
         let same_type = self.type_id == wanted.type_id;
-        // SAFETY: catalog lookups only.
-        let same_bytes = same_type || unsafe { sys::IsBinaryCoercible(self.type_id, wanted.type_id) };
+        let same_bytes = same_type || super::catalog::is_binary_coercible(self.type_id, wanted.type_id);
         same_bytes && (wanted.typmod < 0 || (same_type && self.typmod == wanted.typmod))
     }
 }
@@ -203,6 +202,15 @@ impl Slot {
         }
         // SAFETY: the caller's promise; the call raises only for another kind of slot.
         unsafe { ExecStoreMinimalTuple(tuple, self.0, false) };
+    }
+
+    /// Takes a copy of a row of the same type.
+    pub(super) fn copy_from(self, row: Self) {
+        // SAFETY: what `ExecCopySlot` does.
+        unsafe {
+            let copy = (*(*self.0).tts_ops).copyslot.expect("every slot can copy");
+            super::error::guard(|| copy(self.0, row.0));
+        }
     }
 
     /// The values of the row in the slot, valid until it holds another.

@@ -13,7 +13,10 @@ use super::{Datum, Oid, ffi, sys};
 const SLOTS: usize = 4096;
 
 /// The system caches that a [`Topic`] may name.
-const CACHES: [Cache; 16] = [
+const CACHES: [Cache; 19] = [
+    cache::AMOPOPID,
+    cache::AMPROCNUM,
+    cache::CLAOID,
     cache::AUTHMEMROLEMEM,
     cache::AUTHOID,
     cache::CASTSOURCETARGET,
@@ -51,7 +54,7 @@ impl Topic {
         let slot = match self {
             Self::Relation(id) => hashed(id.to_u32()),
             Self::Row(cache, hash) => hashed(hash ^ cache),
-            Self::Catalog(cache) => CACHES.iter().position(|watched| *watched == cache).unwrap_or_default(),
+            Self::Catalog(cache) => CACHES.iter().position(|watched| *watched == cache).expect("a watched cache"),
         };
         slot as u16
     }

@@ -1,50 +1,12 @@
-//! The current transaction, and subtransactions that leave no trace.
+//! The current transaction.
 
-use super::{Error, Oid, clock, error, sys};
+use super::{Oid, clock, sys};
 
-/// Runs `body` in a subtransaction and rolls it back, whatever happens. Its locks, settings and
-/// memory go with it, so the result must not point to anything that `body` allocated by palloc.
-pub fn rolled_back<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
-    // SAFETY: the same steps as a PL/pgSQL exception block.
-    unsafe {
-        let (context, owner) = (sys::CurrentMemoryContext, sys::CurrentResourceOwner);
-        sys::BeginInternalSubTransaction(std::ptr::null());
-        let outcome = error::catch(body);
-        sys::RollbackAndReleaseCurrentSubTransaction();
-        (sys::CurrentMemoryContext, sys::CurrentResourceOwner) = (context, owner);
-        outcome
-    }
-}
-
-/// For work that the cache can do without: an error gives `None`, unless it is a cancellation.
-pub fn optional<T>(body: impl FnOnce() -> T) -> Option<T> {
-    match rolled_back(body) {
-        Err(error) if error.is_cancellation() => error.raise(),
-        outcome => outcome.ok(),
-    }
-}
-
-/// Like [`rolled_back`], but raises an error that says nothing about `body`, such as a deadlock.
-pub fn trial<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
-    match rolled_back(body) {
-        Err(error) if error.is_circumstantial() => error.raise(),
-        outcome => outcome,
-    }
-}
-
-/// Like [`rolled_back`], but read-only, with a snapshot, and with no way to change role.
-pub fn sandboxed<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
-    rolled_back(|| {
-        let (role, flags) = user();
-        become_user(role, flags);
-        // SAFETY: the rollback restores the mode and the snapshot stack.
-        unsafe {
-            sys::XactReadOnly = true;
-            sys::CommandCounterIncrement();
-            sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
-        }
-        body()
-    })
+/// Makes the current subtransaction read-only, and lets it see what the transaction has written.
+pub fn forbid_writes() {
+    // SAFETY: the subtransaction's end restores the mode. On a standby it is set already.
+    unsafe { sys::XactReadOnly = true };
+    see_own_changes();
 }
 
 /// A background worker's transaction. An error ends the worker.
@@ -79,7 +41,7 @@ pub fn user() -> (Oid, i32) {
 /// Acts as `role` until the current (sub)transaction is rolled back.
 pub fn become_user(role: Oid, flags: i32) {
     // SAFETY: sets two variables.
-    unsafe { sys::SetUserIdAndSecContext(role, flags | sys::SECURITY_LOCAL_USERID_CHANGE as i32) }
+    unsafe { sys::SetUserIdAndSecContext(role, flags) }
 }
 
 #[inline]
@@ -110,18 +72,6 @@ pub fn assign_ids() -> (sys::TransactionId, u64) {
 pub fn has_fixed_snapshot() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { sys::XactIsoLevel >= sys::XACT_REPEATABLE_READ as i32 }
-}
-
-/// Replaces the active snapshot by one taken now, which sees no more of this transaction's own
-/// writes. For a statement that has taken locks since its snapshot: TRUNCATE ignores snapshots.
-pub fn retake_active_snapshot() {
-    // SAFETY: a statement is running, so there is an active snapshot; the new one is a copy.
-    unsafe {
-        let command = (*sys::GetActiveSnapshot()).curcid;
-        sys::PopActiveSnapshot();
-        sys::PushCopiedSnapshot(sys::GetTransactionSnapshot());
-        (*sys::GetActiveSnapshot()).curcid = command;
-    }
 }
 
 pub fn in_parallel_mode() -> bool {

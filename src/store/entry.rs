@@ -64,6 +64,11 @@ impl Layout {
         NonZeroU64::new(bits).map(Self)
     }
 
+    /// What an entry's messages begin with.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        self.bits().to_ne_bytes()
+    }
+
     #[inline]
     pub(super) fn bits(self) -> u64 {
         self.0.get()

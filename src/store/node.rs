@@ -189,7 +189,7 @@ impl<'a> Node<'a> {
     pub fn has_messages_in(self, store: &Store, layout: Layout) -> bool {
         // SAFETY: the node is private or locked.
         let first = unsafe { self.head.messages.get().pieces(store) }.next();
-        first.is_some_and(|(_, contents)| contents.starts_with(&layout.bits().to_ne_bytes()))
+        first.is_some_and(|(_, contents)| contents.starts_with(&layout.to_bytes()))
     }
 
     pub fn blobs(self) -> impl Iterator<Item = Blob> {

@@ -98,8 +98,8 @@ impl Store {
 
     /// Keeps what a client was sent for a stored result, in place of messages in another layout.
     pub fn add_messages(&self, name: &Name, facts: &Facts, layout: Layout, messages: &[u8], limit: usize) {
-        let bytes = [&layout.bits().to_ne_bytes(), messages].concat();
-        self.add_blob(name, facts, &bytes, limit, |node| {
+        assert!(messages.starts_with(&layout.to_bytes()));
+        self.add_blob(name, facts, messages, limit, |node| {
             (!node.has_messages_in(self, layout)).then_some(&node.head.messages)
         });
     }

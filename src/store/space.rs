@@ -9,7 +9,7 @@ use super::shard::Removed;
 use super::{Counter, Invalidation, SHARDS, Store};
 use crate::config;
 use crate::pg::dsa::Pointer;
-use crate::pg::{clock, guc, random, xact};
+use crate::pg::{clock, guc, random, subxact};
 use crate::policy::eviction;
 
 /// Space is freed in blocks that many small entries share, so one allocation can need many
@@ -46,7 +46,7 @@ impl Reservation<'_> {
     fn extend(&mut self, sizes: &[usize]) {
         let Store { area, shared, .. } = self.store;
         // A full /dev/shm is an error, raised under the area's locks.
-        xact::optional(|| {
+        subxact::optional(|| {
             for &size in &sizes[self.pieces.len()..] {
                 let fits = shared.space.used.load(Relaxed) + size <= shared.space.limit.load(Relaxed);
                 let Some(pointer) = fits.then(|| area.allocate(size)).flatten() else { break };

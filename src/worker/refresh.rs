@@ -1,10 +1,11 @@
 //! The worker that runs one job as its caller, and ends.
 
+use crate::analysis::{self, Param, Parsed, Statement};
 use crate::config;
 use crate::engine::{self, Errand, Job, Request, Session};
+use crate::pg::memory::Arena;
 use crate::pg::process::{self, export_worker};
-use crate::pg::{datum, xact};
-use crate::query::Param;
+use crate::pg::{datum, subxact, sys, xact};
 use crate::store::{Counter, Store};
 
 export_worker!(pg_stampede_refresh_main);
@@ -30,12 +31,27 @@ fn run(job: Job<Request>) {
     if let Some(timeout_ms) = config::refresh_timeout_ms() {
         process::cancel_after(timeout_ms);
     }
+    engine::guard_worker();
     let key = job.request.key;
-    let outcome = xact::rolled_back(|| {
-        xact::become_user(job.caller.effective, job.caller.security_flags);
+    let outcome = subxact::within(subxact::Effects::Undone, || {
+        // Without this flag, a function could go back to the login role. The session that added a row to the
+        // warm list may have been allowed to, but the function's owner can have replaced it since.
+        let lender = if matches!(job.errand, Errand::Warm { .. }) { job.caller.login } else { xact::user().0 };
+        let is_borrowed = job.caller.effective != lender;
+        let flags = if is_borrowed { sys::SECURITY_LOCAL_USERID_CHANGE as i32 } else { 0 };
+        xact::become_user(job.caller.effective, job.caller.security_flags | flags);
         match job.errand {
             Errand::Refresh { moment, is_early } => {
-                let has_computed = engine::refresh_after(&job.request, moment) == Ok(true);
+                let arena = Arena::new();
+                let source =
+                    job.comments.as_ref().map(|comments| datum::c_string(&[comments, job.request.query].concat()));
+                let parsed = source.as_deref().map(|source| {
+                    let mut types: Vec<_> = job.request.params.types().collect();
+                    let query = Statement::parse(&arena, source).rewrite(&mut types);
+                    let cursor_options = sys::CURSOR_OPT_PARALLEL_OK as i32;
+                    Parsed { query, hash: analysis::tree_hash(query), source, comments: &[], cursor_options }
+                });
+                let has_computed = engine::refresh_after(&Request { parsed, ..job.request }, moment) == Ok(true);
                 cache.database.count(Counter::EarlyRefreshes, u64::from(is_early && has_computed));
             }
             Errand::Warm { id, params } => {

@@ -1,14 +1,16 @@
 //! The stand-in plan: one node that gives a statement's rows from the cache.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::ptr;
 
 use super::scan;
 use super::statement::Place;
+use crate::analysis::{self, Parsed};
+use crate::pg::executor::{ParamList, Plan};
 use crate::pg::memory::boxed;
-use crate::pg::node;
+use crate::pg::node::{self, Node};
 use crate::pg::tuple::Descriptor;
-use crate::pg::{Oid, error, sys, xact};
+use crate::pg::{Oid, sys};
 
 pub const NAME: &CStr = c"pg_stampede";
 
@@ -43,39 +45,13 @@ pub unsafe fn place(planned: *mut sys::PlannedStmt) -> Place {
     unsafe { Place { start: (*planned).stmt_location, len: (*planned).stmt_len } }
 }
 
-/// Keeps `query`, to be planned with `options` whenever the cache cannot be used.
+/// A plan that keeps `query`, which is planned with `options` only when it has to run.
 ///
 /// # Safety
 /// `query` is a rewritten `SELECT`.
-pub unsafe fn for_query(query: *mut sys::Query, options: i32) -> *mut sys::PlannedStmt {
+pub unsafe fn stand_in(query: *mut sys::Query, options: i32) -> *mut sys::PlannedStmt {
     // SAFETY: the caller's promise.
-    unsafe {
-        let sys::Query { queryId, stmt_location, stmt_len, targetList, .. } = *query;
-        let header = sys::PlannedStmt { queryId, stmt_location, stmt_len, ..Default::default() };
-        stand_in(header, targetList, [query.cast(), sys::makeInteger(options).cast()])
-    }
-}
-
-/// For one run of a statement that has been planned already.
-///
-/// # Safety
-/// `planned` is a planned `SELECT`.
-pub unsafe fn for_plan(planned: *mut sys::PlannedStmt) -> *mut sys::PlannedStmt {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let sys::PlannedStmt { queryId, stmt_location, stmt_len, planTree, .. } = *planned;
-        let header = sys::PlannedStmt { queryId, stmt_location, stmt_len, ..Default::default() };
-        stand_in(header, (*planTree).targetlist, [planned.cast()])
-    }
-}
-
-/// # Safety
-/// `targets` is a target list, and `kept` are nodes.
-unsafe fn stand_in(
-    header: sys::PlannedStmt,
-    targets: *mut sys::List,
-    kept: impl IntoIterator<Item = *mut sys::Node>,
-) -> *mut sys::PlannedStmt {
+    let sys::Query { queryId, stmt_location, stmt_len, targetList: targets, .. } = unsafe { *query };
     let mut scan = sys::CustomScan { methods: &METHODS.0, ..Default::default() };
     scan.scan.plan.type_ = sys::NodeTag::T_CustomScan;
     // SAFETY: the caller's promise; all that is made here is in the current memory context.
@@ -99,14 +75,20 @@ unsafe fn stand_in(
         // A constant of a fixed length is copied with the plan, whatever it holds.
         let (none, len) = (Oid::INVALID, descriptor.size() as i32);
         let row_type = sys::makeConst(sys::INTERNALOID, -1, none, len, descriptor.as_ptr().into(), false, false);
-        scan.custom_private = node::list([row_type.cast()].into_iter().chain(kept));
+        let hash = Node::new(query).map_or(0, analysis::tree_hash);
+        let hash = sys::makeConst(sys::INT8OID, -1, none, 8, hash.into(), false, true);
+        let kept: [*mut sys::Node; 4] = [row_type.cast(), query.cast(), hash.cast(), sys::makeInteger(options).cast()];
+        scan.custom_private = node::list(kept);
     }
     boxed(sys::PlannedStmt {
         type_: sys::NodeTag::T_PlannedStmt,
         commandType: sys::CmdType::CMD_SELECT,
         canSetTag: true,
         planTree: boxed(scan).cast(),
-        ..header
+        queryId,
+        stmt_location,
+        stmt_len,
+        ..Default::default()
     })
 }
 
@@ -141,24 +123,36 @@ pub unsafe fn row_type(planned: *mut sys::PlannedStmt) -> Descriptor {
     }
 }
 
+/// The query that a stand-in keeps.
+///
+/// # Safety
+/// `planned` is a stand-in that lives for `'tree`.
+pub unsafe fn parsed<'tree>(
+    planned: *mut sys::PlannedStmt,
+    source: &'tree CStr,
+    comments: &'tree [u8],
+) -> Parsed<'tree> {
+    // SAFETY: the caller's promise, and the list made above.
+    unsafe {
+        let mut kept = private(planned).skip(1);
+        let [query, hash, options] = [(); 3].map(|()| kept.next().expect("a stand-in keeps its query"));
+        Parsed {
+            query: Node::new(query).expect("a query"),
+            hash: (*hash.cast::<sys::Const>()).constvalue.value() as u64,
+            cursor_options: (*options.cast::<sys::Integer>()).ival,
+            source,
+            comments,
+        }
+    }
+}
+
 /// The plan that the statement would have had without the cache. Planning locks partitions, so the
-/// active snapshot is taken again.
+/// caller must take its snapshot again.
 ///
 /// # Safety
 /// `planned` is a stand-in for the statement in `source`, whose tables are locked.
-pub unsafe fn real_plan(
-    planned: *mut sys::PlannedStmt,
-    source: *const c_char,
-    params: sys::ParamListInfo,
-) -> *mut sys::PlannedStmt {
-    // SAFETY: the caller's promise, and the lists made above. The planner gets a copy to change.
-    unsafe {
-        let kept: Vec<*mut sys::Node> = private(planned).skip(1).collect();
-        let [query, options] = kept[..] else { return kept[0].cast() };
-        let (query, options) = (sys::copyObjectImpl(query.cast()).cast(), (*options.cast::<sys::Integer>()).ival);
-        let planner = super::next_planner();
-        let plan = error::guard(|| planner(query, source, options, params));
-        xact::retake_active_snapshot();
-        plan
-    }
+pub unsafe fn real_plan(planned: *mut sys::PlannedStmt, source: &CStr, params: ParamList) -> Plan<'_> {
+    // SAFETY: the caller's promise.
+    let Parsed { query, cursor_options, .. } = unsafe { parsed(planned, source, &[]) };
+    Plan::new(query, source, cursor_options, params)
 }

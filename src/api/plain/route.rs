@@ -7,14 +7,15 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU64, Ordering::R
 
 use super::plan;
 use super::statement::{self, Place, Statement};
+use crate::analysis::Params;
 use crate::config;
 use crate::engine::{self, Admission, Request, Session};
 use crate::fault::Fault;
+use crate::pg::executor::{self, ParamList};
 use crate::pg::node::Node;
-use crate::pg::{clock, memory, process, sys, xact};
+use crate::pg::{clock, memory, process, snapshot, sys, xact};
 use crate::policy::hint::{Hint, Malformed};
 use crate::policy::options::Choices;
-use crate::query::Params;
 use crate::store::Store;
 
 /// How long the last statement took to plan.
@@ -28,15 +29,14 @@ static TIMED_HASH: AtomicU64 = AtomicU64::new(0);
 static IS_EXECUTING: AtomicBool = AtomicBool::new(false);
 
 pub fn note_utility(statement: Node, is_top_level: bool) {
-    let explained =
-        statement.get::<sys::ExplainStmt>().and_then(|explain| statement.field(explain.query)?.get::<sys::Query>());
-    let statement = explained.and_then(|query| statement.field(query.utilityStmt)).unwrap_or(statement);
+    let explained = statement.get::<sys::ExplainStmt>().and_then(|explain| explain.query()?.get::<sys::Query>());
+    let statement = explained.and_then(|query| query.utility()).unwrap_or(statement);
     IS_EXECUTING.store(is_top_level && statement.tag() == sys::NodeTag::T_ExecuteStmt, Relaxed);
 }
 
 /// Only what a client sent counts. A function's statements must keep their caller's snapshot.
 fn from_client(source: &CStr, place: Place) -> Option<Rc<Statement>> {
-    if process::is_worker() || xact::in_parallel_mode() || engine::is_computing() {
+    if process::is_worker() || xact::in_parallel_mode() || engine::is_computing() || executor::is_own_statement() {
         return None;
     }
     let is_current = process::client_statement() == Some(source);
@@ -71,18 +71,20 @@ pub unsafe fn instead_of_planning(
             Fault::MalformedHint(part[..].into()).warn();
             false
         }
-        None => config::auto_ttl_us().is_some() && !statement.is_declined.get() && is_slow(&session, &statement),
+        None => config::auto_ttl_us().is_some() && !statement.is_declined() && is_slow(&session, &statement),
     };
     // SAFETY: the caller's promise.
-    is_likely.then(|| unsafe { plan::for_query(query, options) })
+    is_likely.then(|| unsafe { plan::stand_in(query, options) })
 }
 
 /// Shows `act` the request that a statement with these parameters makes.
 ///
 /// # Safety
-/// `params` is null or valid.
+/// `planned` is a stand-in for the statement in `source`, and `params` is null or valid.
 pub unsafe fn with_request<T>(
     statement: &Statement,
+    planned: *mut sys::PlannedStmt,
+    source: &CStr,
     params: sys::ParamListInfo,
     act: impl FnOnce(&Request) -> T,
 ) -> Option<T> {
@@ -98,7 +100,9 @@ pub unsafe fn with_request<T>(
     // SAFETY: the caller's promise.
     let params = unsafe { Params::from_list(params, statement.param_count) }?;
     let tags = hint.tags.iter().map(Vec::as_slice).collect();
-    Some(act(&Request { key, query: &statement.text, params, tags, scope: hint.scope.as_deref(), choices }))
+    // SAFETY: the caller's promise.
+    let parsed = Some(unsafe { plan::parsed(planned, source, &statement.comments) });
+    Some(act(&Request { key, query: &statement.text, parsed, params, tags, scope: hint.scope.as_deref(), choices }))
 }
 
 /// A statement that runs uncached, and whose duration decides whether it does next time.
@@ -117,17 +121,16 @@ pub unsafe fn choose_plan(query: &mut sys::QueryDesc, flags: i32) -> Option<Timi
         let only_forward = flags & (sys::EXEC_FLAG_BACKWARD | sys::EXEC_FLAG_REWIND | sys::EXEC_FLAG_MARK) as i32 == 0;
         let statement = source.filter(|_| only_forward).and_then(|source| from_client(source, place));
         let statement = statement.filter(|statement| !statement.is_prepared || IS_EXECUTING.load(Relaxed));
-        let route = statement.as_ref().map(|statement| route(statement, query.params));
-        match (route == Some(Route::Cache), is_stand_in) {
-            (true, false) => query.plannedstmt = plan::for_plan(query.plannedstmt),
-            (false, true) => {
-                query.plannedstmt = plan::real_plan(query.plannedstmt, query.sourceText, query.params);
-                sys::UnregisterSnapshot(std::mem::replace(
-                    &mut query.snapshot,
-                    sys::RegisterSnapshot(sys::GetActiveSnapshot()),
-                ));
-            }
-            _ => {}
+        let route = statement.as_ref().map(|statement| route(statement, query, is_stand_in));
+        if is_stand_in && route != Some(Route::Cache) {
+            query.plannedstmt =
+                plan::real_plan(query.plannedstmt, source.unwrap_or_default(), ParamList::borrowed(query.params))
+                    .as_ptr();
+            snapshot::retake_active();
+            sys::UnregisterSnapshot(std::mem::replace(
+                &mut query.snapshot,
+                sys::RegisterSnapshot(sys::GetActiveSnapshot()),
+            ));
         }
         let runs = flags & sys::EXEC_FLAG_EXPLAIN_ONLY as i32 == 0;
         if runs && route == Some(Route::Cache) && query.instrument_options == 0 {
@@ -145,8 +148,8 @@ enum Route {
 }
 
 /// # Safety
-/// `params` is null or valid.
-unsafe fn route(statement: &Statement, params: sys::ParamListInfo) -> Route {
+/// `query` is about to be started, and is the client's `statement`.
+unsafe fn route(statement: &Statement, query: &sys::QueryDesc, is_stand_in: bool) -> Route {
     let is_auto = statement.hint.is_none();
     let Some(session) = Session::if_installed().filter(|session| session.may_read()) else { return Route::Direct };
     if is_auto && config::auto_ttl_us().is_none() {
@@ -155,18 +158,42 @@ unsafe fn route(statement: &Statement, params: sys::ParamListInfo) -> Route {
     if is_auto && !is_slow(&session, statement) {
         return Route::Timed;
     }
+    if !is_stand_in {
+        if is_auto && !statement.is_declined() {
+            // SAFETY: a backend has one thread.
+            unsafe { plan_again(sys::ActivePortal) };
+        }
+        return Route::Direct;
+    }
     // SAFETY: the caller's promise.
     let admission = unsafe {
-        with_request(statement, params, |request| engine::admit(request, is_auto, statement.was_served.get()))
+        let admit = |request: &Request| engine::admit(request, is_auto, statement.was_served.get());
+        with_request(statement, query.plannedstmt, CStr::from_ptr(query.sourceText), query.params, admit)
     };
-    statement.is_declined.set(!matches!(admission, Some(Admission::Granted | Admission::NotNow)));
     match admission {
         Some(Admission::Granted) => Route::Cache,
+        Some(Admission::Never(analysis)) => {
+            statement.declined_by.replace(Some(analysis));
+            // SAFETY: a backend has one thread.
+            unsafe { plan_again(sys::ActivePortal) };
+            Route::Direct
+        }
         Some(Admission::Invalid(fault)) => {
             fault.warn();
             Route::Direct
         }
         _ => Route::Direct,
+    }
+}
+
+/// Has a prepared statement planned anew at its next run, which is when it gets or loses its stand-in.
+///
+/// # Safety
+/// `portal` is null or valid.
+unsafe fn plan_again(portal: *const sys::PortalData) {
+    // SAFETY: the caller's promise. An invalidation message may do the same at any time.
+    if let Some(plan) = unsafe { portal.as_ref().and_then(|portal| portal.cplan.as_mut()) } {
+        plan.is_valid = false;
     }
 }
 
@@ -220,5 +247,7 @@ pub unsafe fn note_duration(query: &sys::QueryDesc) {
     let duration_us = (timer.total * 1e6) as i64 + PLANNING_US.swap(0, Relaxed);
     if let Some(store) = Store::if_attached().filter(|_| duration_us >= config::auto_min_duration_us()) {
         store.note_slow(TIMED_HASH.load(Relaxed));
+        // SAFETY: as above.
+        unsafe { plan_again(TIMED_PORTAL.load(Relaxed)) };
     }
 }

@@ -4,12 +4,12 @@ use std::ffi::{CStr, c_int};
 use std::ptr;
 
 use super::{plan, route, statement};
-use crate::engine::{self, Admission, Answer, LastCall, Request};
-use crate::pg::executor::Execution;
+use crate::engine::{self, Admission, Answer, LastCall, Request, Status};
+use crate::pg::executor::{Execution, ParamList};
 use crate::pg::outlet::Outlet;
 use crate::pg::tuple::{Descriptor, Slot};
-use crate::pg::{datum, error, memory, sys, xact};
-use crate::query::Stream;
+use crate::pg::{datum, error, memory, snapshot, sys, xact};
+use crate::result::Stream;
 use crate::store::Form;
 
 /// Lives in the query's memory and has no destructor, since an error ends the query without a word.
@@ -20,12 +20,12 @@ struct State {
     outcome: Option<LastCall>,
 }
 
-enum Source {
-    Cache(Stream),
-    /// The cache has refused after all.
-    Direct(Execution),
-    /// The client has all the rows already.
-    Sent,
+/// With neither part, the client has all the rows already.
+#[derive(Default)]
+struct Source {
+    rows: Option<Stream>,
+    /// Gives the rows after those, of a statement that is not being kept.
+    rest: Option<Execution>,
 }
 
 struct Methods(sys::CustomExecMethods);
@@ -51,10 +51,17 @@ pub unsafe extern "C-unwind" fn create(_: *mut sys::CustomScan) -> *mut sys::Nod
     unsafe { error::boundary(|| memory::boxed(State { node, source: None, outcome: None }).cast()) }
 }
 
-unsafe extern "C-unwind" fn begin(node: *mut sys::CustomScanState, executor: *mut sys::EState, _: c_int) {
+unsafe extern "C-unwind" fn begin(node: *mut sys::CustomScanState, executor: *mut sys::EState, flags: c_int) {
     // SAFETY: the node is the top of its stand-in, which outlives it; this frame has nothing to drop.
     unsafe {
-        (*node).ss.ps.ps_ResultTupleDesc = error::boundary(|| plan::row_type((*executor).es_plannedstmt).as_ptr())
+        let sys::EState { es_plannedstmt: planned, es_sourceText: source, es_param_list_info: params, .. } = *executor;
+        (*node).ss.ps.ps_ResultTupleDesc = error::boundary(|| {
+            if flags & sys::EXEC_FLAG_EXPLAIN_ONLY as c_int != 0 {
+                let (source, params) = (CStr::from_ptr(source), ParamList::borrowed(params));
+                Execution::check(plan::real_plan(planned, source, params), source, params);
+            }
+            plan::row_type(planned).as_ptr()
+        })
     }
 }
 
@@ -66,11 +73,8 @@ unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::T
             if state.source.is_none() {
                 memory::in_context((*state.node.ss.ps.state).es_query_cxt, || state.fetch());
             }
-            let row = match &mut state.source {
-                Some(Source::Cache(stream)) => stream.next(),
-                Some(Source::Direct(execution)) => execution.next(),
-                Some(Source::Sent) | None => None,
-            };
+            let Source { rows, rest } = state.source.get_or_insert_default();
+            let row = rows.as_mut().and_then(Stream::next).or_else(|| rest.as_mut()?.next());
             row.map_or(ptr::null_mut(), Slot::as_ptr)
         })
     }
@@ -79,10 +83,10 @@ unsafe extern "C-unwind" fn next(node: *mut sys::CustomScanState) -> *mut sys::T
 unsafe extern "C-unwind" fn end(node: *mut sys::CustomScanState) {
     // SAFETY: the state that `create` made; this frame has nothing to drop.
     unsafe {
-        error::boundary(|| match (*node.cast::<State>()).source.take() {
-            Some(Source::Cache(stream)) => stream.close(),
-            Some(Source::Direct(execution)) => execution.end(),
-            Some(Source::Sent) | None => {}
+        error::boundary(|| {
+            let Source { rows, rest } = (*node.cast::<State>()).source.take().unwrap_or_default();
+            rows.map(Stream::close);
+            rest.map(Execution::end);
         });
     }
 }
@@ -96,11 +100,11 @@ unsafe extern "C-unwind" fn explain(
     unsafe {
         error::boundary(|| {
             let Some(LastCall { status, reason, age_us }) = (*node.cast::<State>()).outcome else { return };
-            let show = |label: &CStr, text: &str| {
-                sys::ExplainPropertyText(label.as_ptr(), datum::c_string(text.as_bytes()).as_ptr(), output)
+            let show = |label: &CStr, text: &[u8]| {
+                sys::ExplainPropertyText(label.as_ptr(), datum::c_string(text).as_ptr(), output)
             };
-            show(c"Cache Status", status.name());
-            reason.inspect(|reason| show(c"Cache Reason", &reason.to_string()));
+            show(c"Cache Status", status.name().as_bytes());
+            reason.inspect(|reason| show(c"Cache Reason", &reason.describe()));
             sys::ExplainPropertyFloat(c"Cache Age".as_ptr(), c"ms".as_ptr(), age_us as f64 / 1000.0, 3, output);
         });
     }
@@ -120,20 +124,24 @@ impl State {
             let read = |request: &Request<'_>| {
                 // What the transaction has written since the statement started is not for it to see.
                 let is_admitted = !xact::has_id() || matches!(engine::admit(request, false, true), Admission::Granted);
-                is_admitted.then(|| error::catch(|| engine::read(request, Form::Rows, outlet)))
+                is_admitted.then(|| engine::read(request, Form::Rows, outlet))
             };
-            let answer = match statement.as_ref().and_then(|statement| route::with_request(statement, params, read)?) {
-                Some(Err(error)) if !engine::note_refusal(&error) => error.raise(),
-                outcome => outcome.and_then(Result::ok),
-            };
-            statement.inspect(|statement| statement.was_served.set(answer.is_some()));
+            let planned = executor.es_plannedstmt;
+            let answer =
+                statement.as_ref().and_then(|statement| route::with_request(statement, planned, source, params, read)?);
             self.outcome = engine::last_call();
+            let was_served = answer.is_some() && self.outcome.is_some_and(|outcome| outcome.status != Status::Bypass);
+            statement.inspect(|statement| statement.was_served.set(was_served));
             self.source = Some(match answer {
-                Some(Answer::Sent) => Source::Sent,
-                Some(Answer::Rows(rows)) if rows.fit(descriptor) => Source::Cache(rows.into_stream(descriptor)),
+                Some(Answer::Sent) => Source::default(),
+                Some(Answer::Rows(rows)) => Source { rows: Some(rows.into_stream(descriptor)), rest: None },
+                Some(Answer::Begun(rows, rest)) => {
+                    Source { rows: Some(rows.into_stream(descriptor)), rest: Some(rest) }
+                }
                 _ => {
-                    let plan = plan::real_plan(executor.es_plannedstmt, source.as_ptr(), params);
-                    Source::Direct(Execution::start(plan, source.as_ptr(), params))
+                    let params = ParamList::borrowed(params);
+                    let plan = plan::real_plan(planned, source, params);
+                    Source { rows: None, rest: Some(snapshot::with_retaken(|| Execution::start(plan, source, params))) }
                 }
             });
         }

@@ -1,6 +1,6 @@
 //! The `SELECT` within the text that a client sent, and its hint.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::hash::BuildHasher;
@@ -9,9 +9,10 @@ use std::rc::Rc;
 
 use foldhash::quality::FixedState;
 
+use crate::analysis::Analysis;
 use crate::api::duration;
-use crate::pg::memory::Scratch;
-use crate::pg::{Bounded, Local, error, scanner, xact};
+use crate::pg::memory::{self, Scratch};
+use crate::pg::{Bounded, Local, error, scanner, subxact};
 use crate::policy::hint::{self, Hint, Malformed};
 
 const HASHER: FixedState = FixedState::with_seed(0);
@@ -32,15 +33,17 @@ pub struct Statement {
     pub hint: Option<Result<Hint, Malformed>>,
     /// It is the body of a `PREPARE`, and so runs under another statement's text.
     pub is_prepared: bool,
-    /// `auto_ttl` did not apply to it when it last ran, although it is slow.
-    pub is_declined: Cell<bool>,
+    /// Its comments, each on a line of its own.
+    pub comments: Vec<u8>,
+    /// What showed that `auto_ttl` does not apply to it, although it is slow.
+    pub declined_by: RefCell<Option<Rc<Analysis>>>,
     /// The cache answered it when it last tried to.
     pub was_served: Cell<bool>,
 }
 
 /// A text that a client sent, and the statements that have been looked for in it.
 struct Source {
-    text: Box<[u8]>,
+    text: Vec<u8>,
     backslashes_escape: bool,
     tokens: Vec<Range<usize>>,
     statements: HashMap<Place, Option<Rc<Statement>>, FixedState>,
@@ -60,13 +63,21 @@ pub fn at(text: &CStr, place: Place) -> Option<Rc<Statement>> {
         let tokens = tokens.unwrap_or_else(|error| if error.is_cancellation() { error.raise() } else { Vec::new() });
         let bytes = size_of::<Statement>() + 2 * text.count_bytes() + size_of_val(&tokens[..]);
         let statements = HashMap::with_hasher(HASHER);
-        sources.insert(slot, Source { text: text.to_bytes().into(), backslashes_escape, tokens, statements }, bytes);
+        sources.insert(
+            slot,
+            Source { text: memory::to_vec(text.to_bytes()), backslashes_escape, tokens, statements },
+            bytes,
+        );
     }
     let Source { text, tokens, statements, .. } = sources.get(&slot)?;
     statements.entry(place).or_insert_with(|| Statement::read(text, tokens, place).map(Rc::new)).clone()
 }
 
 impl Statement {
+    pub fn is_declined(&self) -> bool {
+        self.declined_by.borrow().as_ref().is_some_and(|analysis| analysis.is_current())
+    }
+
     fn read(source: &[u8], all: &[Range<usize>], place: Place) -> Option<Self> {
         let word = |index: usize| all.get(index).map_or(&[][..], |token| &source[token.clone()]);
         let is = |index: usize, words: &[&str]| {
@@ -103,6 +114,7 @@ impl Statement {
 
         let mut text = Vec::new();
         for index in start..=last {
+            memory::reserve(&mut text, 1 + word(index).len());
             text.extend((index > start && all[index - 1].end < all[index].start).then_some(b' '));
             text.extend(word(index));
         }
@@ -114,13 +126,18 @@ impl Statement {
                 ..all.get(index).map_or(source.len(), |token| token.start)]
         };
         let comments = (first..=last_gap).map(gap_before).flat_map(hint::comments);
+        let mut kept_comments = Vec::new();
+        for gap in (first..=last_gap).map(gap_before).map(<[u8]>::trim_ascii).filter(|gap| !gap.is_empty()) {
+            [gap, b"\n"].into_iter().for_each(|part| memory::extend(&mut kept_comments, part));
+        }
         Some(Self {
             hash: HASHER.hash_one(&text),
             text,
             param_count: (start..=last).filter_map(param_number).max().unwrap_or(0),
-            hint: Hint::find(comments, |text| xact::optional(|| duration::parse(text))),
+            hint: Hint::find(comments, |text| subxact::optional(|| duration::parse(text))),
             is_prepared,
-            is_declined: Cell::new(false),
+            comments: kept_comments,
+            declined_by: RefCell::new(None),
             was_served: Cell::new(false),
         })
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use crate::analysis::{CONTEXT_SETTINGS, Params, Traits};
 use crate::engine::call::Call;
 use crate::engine::caller::{Caller, ROLE_SETTINGS};
 use crate::engine::request::Request;
@@ -9,9 +10,8 @@ use crate::engine::rules;
 use crate::pg::datum::{self, Value};
 use crate::pg::guc::{self, Assignment};
 use crate::pg::table::{Row, Sight, Table};
-use crate::pg::{Oid, catalog, sys, xact};
+use crate::pg::{Oid, catalog, memory, sys, xact};
 use crate::policy::options::Choices;
-use crate::query::{CONTEXT_SETTINGS, Params, Traits};
 
 pub struct Item {
     pub id: Vec<u8>,
@@ -35,7 +35,7 @@ impl Item {
             panic!("cache_warm_list lacks columns")
         };
         // SAFETY: the install script gives the columns these types.
-        let bytes = |value: &Value| value.0.map(|value| unsafe { datum::contents(value) }.to_vec());
+        let bytes = |value: &Value| value.0.map(|value| memory::to_vec(unsafe { datum::contents(value) }));
         // SAFETY: as above.
         let elements = |array: &Value| array.0.map(|array| unsafe { datum::elements(array) });
         let items = |array| elements(array).into_iter().flatten().map(Value);
@@ -63,6 +63,7 @@ impl Item {
         Request {
             key: &self.key,
             query: &self.query,
+            parsed: None,
             params: Params::default(),
             tags: self.tags.iter().map(Vec::as_slice).collect(),
             scope: self.scope.as_deref(),
@@ -81,6 +82,7 @@ impl Item {
             login: self.login,
             effective: self.role,
             security_flags: 0,
+            libraries: Vec::new(),
             settings: self.settings.iter().filter_map(assignment).collect(),
         }
     }
@@ -114,6 +116,7 @@ pub fn add(table: &Table, call: &Call) {
     let is_read = |name: &CStr| {
         footprint.settings.iter().any(|read| read.to_bytes().eq_ignore_ascii_case(name.to_bytes()))
             || (guc::is_custom(name) && footprint.traits.intersects(Traits::OPAQUE | Traits::ANY_CUSTOM_SETTING))
+            || (guc::is_declared_by_extension(name) && footprint.traits.contains(Traits::EXTENSION_CODE))
     };
     let as_text = |setting: &Assignment| [setting.name.to_bytes(), setting.value.to_bytes()].join(&b'=');
     // Custom settings often hold tokens, which are not to be stored without need.
@@ -125,7 +128,7 @@ pub fn add(table: &Table, call: &Call) {
     let params: Vec<_> = request.params.values.iter().map(|param| param.to_text()).collect();
     let role_name = catalog::role(caller.effective).map(|role| catalog::name(&role.rolname).to_owned());
     let identity = (request.key, request.query, role_name, &params, request.scope, identifying);
-    let id = blake3::hash(&postcard::to_stdvec(&identity).expect("plain data"));
+    let id = blake3::hash(&memory::encode(&identity));
 
     remove_from(table, |item| item.id == id.as_bytes());
     let fixed = [

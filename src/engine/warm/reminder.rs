@@ -4,12 +4,12 @@
 //! entry's labels and dependencies, from which anyone can tell that the entry is still in place.
 
 use super::list::Item;
+use crate::analysis::{Observation, Traits};
 use crate::engine::call::{self, Call, Target};
 use crate::engine::lookup::Found;
 use crate::pg::{clock, datum, process, random};
 use crate::policy::freshness::Timing;
 use crate::policy::refresh;
-use crate::query::{Observation, Traits};
 use crate::store::{Draft, Facts, Form, Kind, Label, Labels, Name, Store, Writes};
 
 /// The first byte of its name.

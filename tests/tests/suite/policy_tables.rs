@@ -1,6 +1,6 @@
 //! A write to a table that a row-security policy reads invalidates the entries behind it, unasked.
 
-use stampede_tests::{Call, Cluster, Probe, SUPERUSER, Status};
+use stampede_tests::{Call, Cluster, Probe, SUPERUSER, Session, Status};
 
 use crate::fixtures::*;
 use crate::invalidation::CHANGE_T;
@@ -25,6 +25,15 @@ fn through_definer_function(body: &str) -> String {
 
 #[test]
 fn a_member_who_is_removed_loses_the_rows_at_once() {
+    assert_removal_is_seen(true);
+}
+
+#[test]
+fn a_member_who_is_removed_loses_the_rows_at_once_without_preloading() {
+    assert_removal_is_seen(false);
+}
+
+fn assert_removal_is_seen(is_preloaded: bool) {
     let policies = [
         DIRECT_POLICY.to_owned(),
         "CREATE VIEW my_ids AS SELECT id FROM members WHERE name = current_user;
@@ -51,14 +60,16 @@ fn a_member_who_is_removed_loses_the_rows_at_once() {
         CREATE VIEW invoked WITH (security_invoker) AS TABLE t;
         CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(v) FROM t); END'";
     let nested = format!("SELECT {} AS inner_rows", sum().expression());
-    let (cluster, mut db) = start_preloaded();
+    let (cluster, mut db) = if is_preloaded { start_preloaded() } else { start() };
     let mut alice = cluster.connect_as("alice");
     for (number, policy) in policies.iter().enumerate() {
         alice.run(&enter_new_schema(&mut db, number, &format!("{MEMBERS}; {readers}; {policy}")));
         let calls = [PLAIN_SUM, "SELECT sum(v) FROM invoked", "SELECT total()", &nested]
             .map(|query| Call::new(policy, query).with("stale_while_revalidate => '1 hour'"));
         let before = calls.each_ref().map(|call| alice.fill_correct(call));
-        alice.fill_plain(&hinted(PLAIN_SUM));
+        if is_preloaded {
+            alice.fill_plain(&hinted(PLAIN_SUM));
+        }
 
         db.run(&format!("BEGIN; {EXPEL_ALICE}; ROLLBACK; INSERT INTO other VALUES (1)"));
         for call in &calls {
@@ -68,7 +79,9 @@ fn a_member_who_is_removed_loses_the_rows_at_once() {
         for (call, old) in calls.iter().zip(before) {
             assert_ne!(alice.fill_correct(call), old, "{call:?}");
         }
-        assert_eq!(alice.fill_plain(&hinted(PLAIN_SUM)), "20", "{policy}");
+        if is_preloaded {
+            assert_eq!(alice.fill_plain(&hinted(PLAIN_SUM)), "20", "{policy}");
+        }
     }
 }
 
@@ -115,4 +128,68 @@ fn a_standby_replays_the_removal() {
     primary.connect().run(EXPEL_ALICE);
     standby.wait_for_replay_of(&primary);
     assert_ne!(alice.fill_correct(&sum()), old);
+}
+
+fn start_not_preloaded() -> (Cluster, Session) {
+    let (cluster, mut db) = start();
+    db.run(&format!("{MEMBERS}; GRANT SELECT ON members TO PUBLIC; {DIRECT_POLICY}"));
+    (cluster, db)
+}
+
+#[test]
+fn without_preloading_maintenance_keeps_entries_and_every_sort_of_write_ends_them() {
+    let (primary, mut db) = start_not_preloaded();
+    let standby = primary.start_standby();
+    let mut readers = [&primary, &standby].map(|server| server.connect_as("alice"));
+    for write in [
+        EXPEL_ALICE,
+        "INSERT INTO members VALUES ('alice', 1)",
+        "UPDATE members SET name = 'bob' WHERE id = 2",
+        "TRUNCATE members",
+    ] {
+        readers.iter_mut().for_each(|alice| _ = alice.call_correct(&sum()));
+        for harmless in
+            ["VACUUM (FREEZE, ANALYZE) members", "SELECT FROM members FOR SHARE", "INSERT INTO other VALUES (1)"]
+        {
+            db.run(harmless);
+        }
+        standby.wait_for_replay_of(&primary);
+        readers.iter_mut().for_each(|alice| _ = alice.expect_correct(&sum(), Status::Hit));
+        db.run(write);
+        standby.wait_for_replay_of(&primary);
+        readers.iter_mut().for_each(|alice| _ = alice.fill_correct(&sum()));
+    }
+}
+
+#[test]
+fn without_preloading_a_membership_table_too_large_to_read_again_is_still_obeyed() {
+    let (cluster, mut db) = start_not_preloaded();
+    db.run(
+        "INSERT INTO members SELECT repeat('x', 1500), 0 FROM generate_series(1, 20000);
+         CREATE INDEX ON members (name); ANALYZE members",
+    );
+    let mut alice = cluster.connect_as("alice");
+    let old = alice.fill_correct(&sum());
+    db.run(EXPEL_ALICE);
+    assert_ne!(alice.fill_correct(&sum()), old);
+}
+
+#[test]
+fn without_preloading_a_membership_that_came_and_went_during_a_computation_is_not_kept() {
+    let (cluster, mut db) = start_not_preloaded();
+    let (before, after) = (Probe::install(&cluster, "before"), Probe::install(&cluster, "after"));
+    db.run(&format!(
+        "{EXPEL_ALICE};
+         CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS $$
+         DECLARE n bigint; BEGIN PERFORM before(); SELECT sum(v) INTO n FROM t; PERFORM after(); RETURN n; END $$"
+    ));
+    let (call, mut second_gate) = (Call::new("total", "SELECT total()"), after.close_gate(&cluster));
+    let (first_gate, leader) = hold_computation(&cluster, &before, cluster.connect_as("alice"), &call);
+    db.run("INSERT INTO members VALUES ('alice', 1)");
+    first_gate.open();
+    second_gate.wait_for_arrivals(1);
+    db.run(EXPEL_ALICE);
+    second_gate.open();
+    assert_eq!(leader.finish().value, r#"[{"total": 30}]"#);
+    assert_eq!(cluster.connect_as("alice").fill_correct(&call), r#"[{"total": 20}]"#);
 }

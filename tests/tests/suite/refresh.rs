@@ -186,8 +186,13 @@ fn a_worker_has_no_more_rights_than_the_foreground() {
          AS $$ BEGIN IF NOT EXISTS (TABLE t) THEN EXECUTE statement; END IF; END $$",
     );
     let mut attempts = Vec::new();
-    for statement in ["TABLE secret", "DELETE FROM t", "RESET ROLE", "SET SESSION AUTHORIZATION postgres"] {
-        for login in ["alice", "postgres"] {
+    for (statement, logins) in [
+        ("TABLE secret", &["alice", "postgres"][..]),
+        ("DELETE FROM t", &["alice", "postgres"]),
+        ("RESET ROLE; TABLE secret", &["alice"]),
+        ("SET SESSION AUTHORIZATION postgres", &["alice"]),
+    ] {
+        for login in logins {
             let entry = Refreshable::new(&format!("{login}: {statement}"), &format!("attempt('{statement}')"));
             let mut caller = connect_after(&cluster, login, "SET ROLE alice");
             entry.fill(&mut caller);

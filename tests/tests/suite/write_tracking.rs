@@ -340,17 +340,17 @@ fn what_cannot_be_tracked_is_computed_each_time_with_a_reason() {
     fs::write(&file, "0\n").unwrap();
     db.run(&format!(
         "CREATE EXTENSION file_fdw;
-         CREATE EXTENSION dblink;
+         CREATE EXTENSION pg_trgm;
          CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
          CREATE TABLE mixed (n int) PARTITION BY LIST (n);
          CREATE FOREIGN TABLE numbers PARTITION OF mixed DEFAULT SERVER files OPTIONS (filename '{}');
          CREATE FUNCTION number() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (TABLE numbers); END';
          CREATE SEQUENCE counter;
-         CREATE VIEW remote AS SELECT * FROM dblink('host={} user={SUPERUSER}', '{PLAIN_SUM}') AS remote (n int)",
-        file.display(),
-        cluster.directory().display()
+         CREATE VIEW compiled AS SELECT sum(v), show_limit() FROM t",
+        file.display()
     ));
-    let queries = ["TABLE numbers", "TABLE mixed", "SELECT number()", "SELECT last_value FROM counter", "TABLE remote"];
+    let queries =
+        ["TABLE numbers", "TABLE mixed", "SELECT number()", "SELECT last_value FROM counter", "TABLE compiled"];
     for (number, query) in (100..).zip(queries) {
         let call = Call::new("untracked", query);
         let old = db.fill_correct(&call);

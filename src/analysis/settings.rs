@@ -9,20 +9,22 @@ use super::footprint::{Footprint, Traits};
 use crate::pg::guc::{self, Setting};
 use crate::pg::{catalog, process};
 
-/// Appends a value so that no two lists of values give the same bytes.
+const READS_UNNAMED: Traits = Traits::OPAQUE.union(Traits::ANY_CUSTOM_SETTING).union(Traits::ANY_BUILT_IN_SETTING);
+
+/// Appends a value so that no two lists of values give the same bytes. A long one is hashed.
 #[inline(always)]
 pub fn append_field(out: &mut SmallVec<impl Array<Item = u8>>, field: Option<&[u8]>) {
-    const LONG: u8 = u8::MAX - 1;
-    match field.map(<[u8]>::len) {
+    const HASHED: u8 = u8::MAX - 1;
+    match field {
         None => out.push(u8::MAX),
-        Some(len) if len < LONG.into() => out.push(len as u8),
-        Some(len) => {
-            out.push(LONG);
-            out.extend_from_slice(&(len as u32).to_ne_bytes());
+        Some(field) if field.len() < HASHED.into() => {
+            out.push(field.len() as u8);
+            out.extend_from_slice(field);
         }
-    }
-    if let Some(field) = field {
-        out.extend_from_slice(field);
+        Some(field) => {
+            out.push(HASHED);
+            out.extend_from_slice(blake3::hash(field).as_bytes());
+        }
     }
 }
 
@@ -42,7 +44,7 @@ pub fn append_settings(
             guc::with_value(name, |value| append_field(out, value));
         }
     }
-    if traits.intersects(Traits::OPAQUE | Traits::ANY_CUSTOM_SETTING | Traits::ANY_BUILT_IN_SETTING) {
+    if traits.intersects(READS_UNNAMED | Traits::EXTENSION_CODE) {
         append_unnamed(out, traits, is_scoped);
     }
 }
@@ -63,16 +65,24 @@ fn append_unnamed(out: &mut SmallVec<impl Array<Item = u8>>, traits: Traits, is_
             }
         });
     }
+    if traits.contains(Traits::EXTENSION_CODE) {
+        guc::for_each_changed(|setting| {
+            names.extend((is_theirs(setting) && !setting.is_undeclared()).then(|| setting.name()))
+        });
+    }
     if traits.contains(Traits::ANY_BUILT_IN_SETTING) {
         guc::for_each_changed(|setting| names.extend((!setting.is_custom()).then(|| setting.name())));
     }
     names.sort_unstable();
+    names.dedup();
     for name in names {
         append_field(out, Some(name.to_bytes()));
         guc::with_value(name, |value| append_field(out, value));
     }
     append_field(out, None);
-    out.extend_from_slice(&process::login_and_session_roles().1.to_u32().to_ne_bytes());
+    if traits.intersects(READS_UNNAMED) {
+        out.extend_from_slice(&process::login_and_session_roles().1.to_u32().to_ne_bytes());
+    }
 }
 
 /// For `cache_entries.varies_on`: names only.
@@ -84,6 +94,7 @@ pub fn describe_settings<'a>(footprints: impl Iterator<Item = &'a Footprint>, is
             names.push(SESSION_USER.to_bytes());
             names.extend((!is_scoped).then_some(&b"all custom settings"[..]));
         }
+        names.extend(traits.contains(Traits::EXTENSION_CODE).then_some(&b"settings that extensions declare"[..]));
         names.extend(traits.contains(Traits::ANY_BUILT_IN_SETTING).then_some(&b"all built-in settings"[..]));
     }
     names.sort_unstable();

@@ -1,7 +1,7 @@
 //! Anonymous row values, as `ROW(1, 2)` makes. Each carries a number for its type that is only
 //! known to the backend that made it, so the types are stored too and a reader renumbers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::pg::datum::{self, Value};
 use crate::pg::tuple::{self, Column, Descriptor};
@@ -12,11 +12,17 @@ use crate::pg::{Datum, Oid, sys};
 pub struct RowTypes {
     columns: BTreeMap<i32, Vec<Option<Column>>>,
     local_numbers: BTreeMap<i32, i32>,
+    /// The named row types that were passed as `record`.
+    named: BTreeSet<u32>,
 }
 
 impl RowTypes {
     /// Takes in one of this backend's types, and keeps its number.
-    pub fn remember(&mut self, number: i32) -> i32 {
+    pub fn remember(&mut self, type_id: Oid, number: i32) -> i32 {
+        if type_id != sys::RECORDOID {
+            self.named.insert(type_id.to_u32());
+            return number;
+        }
         self.columns.entry(number).or_insert_with(|| {
             // SAFETY: returns a copy or raises.
             let descriptor = unsafe { Descriptor::borrowed(sys::lookup_rowtype_tupdesc_copy(sys::RECORDOID, number)) };
@@ -25,7 +31,15 @@ impl RowTypes {
         number
     }
 
-    pub fn local_number(&mut self, stored: i32) -> i32 {
+    pub fn type_ids(&self) -> impl Iterator<Item = Oid> {
+        let columns = self.columns.values().flatten().flatten().map(|column| column.type_id);
+        columns.chain(self.named.iter().copied().map(Oid::from))
+    }
+
+    pub fn local_number(&mut self, type_id: Oid, stored: i32) -> i32 {
+        if type_id != sys::RECORDOID {
+            return stored;
+        }
         *self
             .local_numbers
             .entry(stored)
@@ -46,7 +60,7 @@ impl RowTypes {
 pub fn renumber_row(
     descriptor: Descriptor,
     values: impl Iterator<Item = Value>,
-    renumber: &mut dyn FnMut(i32) -> i32,
+    renumber: &mut dyn FnMut(Oid, i32) -> i32,
 ) -> Vec<Value> {
     let each = |(attribute, value): (&sys::FormData_pg_attribute, Value)| {
         // SAFETY: each value is of its attribute's type.
@@ -57,7 +71,7 @@ pub fn renumber_row(
 
 /// # Safety
 /// `value` is of type `type_id`.
-unsafe fn renumber_value(value: Datum, type_id: Oid, renumber: &mut dyn FnMut(i32) -> i32) -> Datum {
+unsafe fn renumber_value(value: Datum, type_id: Oid, renumber: &mut dyn FnMut(Oid, i32) -> i32) -> Datum {
     // SAFETY: the caller's promise; only a copy is written to.
     unsafe {
         match type_id {
@@ -66,11 +80,11 @@ unsafe fn renumber_value(value: Datum, type_id: Oid, renumber: &mut dyn FnMut(i3
                 sys::check_stack_depth();
                 let copy = sys::pg_detoast_datum_copy(value.cast_mut_ptr()).cast::<sys::HeapTupleHeaderData>();
                 let header = &mut (*copy).t_choice.t_datum;
+                header.datum_typmod = renumber(header.datum_typeid, header.datum_typmod);
                 // A named type has the same number everywhere, and cannot contain an anonymous one.
                 if header.datum_typeid != sys::RECORDOID {
                     return value;
                 }
-                header.datum_typmod = renumber(header.datum_typmod);
                 let (descriptor, fields) = tuple::fields(copy.into());
                 descriptor.record(&renumber_row(descriptor, fields.into_iter(), renumber))
             }

@@ -11,33 +11,11 @@ use std::rc::Rc;
 use foldhash::quality::{FixedState, FoldHasher};
 use serde::{Deserialize, Serialize};
 
+use super::catalogs::{self, Use};
 use crate::pg::catalog::{self, Cache, cache};
-use crate::pg::table::{Condition, Sight, Table};
+use crate::pg::table::{Condition, Row, Sight, Table};
 use crate::pg::watch::{Topic, Watch};
-use crate::pg::{Bounded, Local, Oid, compat, process, sys, xact};
-
-pub const PG_AUTHID: Oid = Oid::from_u32(1260);
-pub const PG_AUTH_MEMBERS: Oid = Oid::from_u32(1261);
-pub const PG_CAST: Oid = Oid::from_u32(2605);
-pub const PG_COLLATION: Oid = Oid::from_u32(3456);
-pub const PG_FOREIGN_SERVER: Oid = Oid::from_u32(1417);
-pub const PG_OPERATOR: Oid = Oid::from_u32(2617);
-pub const PG_TS_CONFIG: Oid = Oid::from_u32(3602);
-pub const PG_TS_CONFIG_MAP: Oid = Oid::from_u32(3603);
-pub const PG_TS_DICT: Oid = Oid::from_u32(3600);
-pub const PG_USER_MAPPING: Oid = Oid::from_u32(1418);
-
-/// Catalogs that announce their changes. The others are read again at each call.
-const ANNOUNCED: [(Oid, Cache); 8] = [
-    (PG_AUTHID, cache::AUTHOID),
-    (PG_AUTH_MEMBERS, cache::AUTHMEMROLEMEM),
-    (PG_CAST, cache::CASTSOURCETARGET),
-    (PG_COLLATION, cache::COLLOID),
-    (PG_OPERATOR, cache::OPEROID),
-    (PG_TS_CONFIG, cache::TSCONFIGOID),
-    (PG_TS_CONFIG_MAP, cache::TSCONFIGMAP),
-    (PG_TS_DICT, cache::TSDICTOID),
-];
+use crate::pg::{Bounded, Local, Oid, process, snapshot, sys, xact};
 
 /// A catalog whose rows belong to another object: its id, an index, and the column that leads it.
 pub struct Parts(u32, u32, &'static CStr);
@@ -49,7 +27,7 @@ const FOREIGN_OPTIONS: Parts = Parts(3118, 3119, c"ftrelid");
 pub const DOMAIN_CONSTRAINTS: Parts = Parts(2606, 2666, c"contypid");
 
 impl Parts {
-    pub fn of(&self, owner: Oid, visit: impl FnMut(crate::pg::table::Row)) {
+    pub fn of(&self, owner: Oid, visit: impl FnMut(Row)) {
         let table = Table::read(self.0.into());
         table.scan(self.1.into(), &[Condition::oid_is(table.column(self.2), owner)], Sight::Catalog, visit);
     }
@@ -67,6 +45,12 @@ pub enum Dependency {
     Type(Oid),
     /// Every row.
     Catalog(Oid),
+    /// The rows that users have added to a catalog, temporary objects aside.
+    Additions(Oid),
+    /// All that are not temporary.
+    Schemas,
+    /// The library of this C function. Until it is loaded, its settings look like undeclared ones.
+    Library(Oid),
     Resolution(Resolution),
 }
 
@@ -75,9 +59,8 @@ pub enum Dependency {
 pub enum Resolution {
     /// This relation's name in a schema earlier on the path, or in the temporary one for `None`.
     RelationName(Oid, Option<Oid>),
-    TypeName(Oid, Oid),
+    TypeName(Oid, Option<Oid>),
     Overloads(Oid),
-    Catalog(Oid),
 }
 
 pub struct Stamp {
@@ -85,6 +68,8 @@ pub struct Stamp {
     pub value: u64,
     /// This transaction wrote one of the rows.
     pub is_uncommitted: bool,
+    /// The transactions that wrote the rows, as far as a snapshot could miss them.
+    pub recent_writers: Vec<sys::TransactionId>,
     /// `None` if nothing announces a change.
     pub watch: Option<Watch>,
 }
@@ -96,6 +81,12 @@ pub fn hash(value: impl Hash) -> u64 {
     FixedState::with_seed(0).hash_one(value)
 }
 
+/// Changes with any DDL in this database that is neither followed nor known to be harmless.
+pub fn unfollowed_stamp() -> u32 {
+    let stamps = catalogs::with_use(Use::Unfollowed).map(|id| Dependency::Additions(id).stamp().value);
+    stamps.fold(0, u64::wrapping_add) as u32
+}
+
 impl Dependency {
     /// Takes no lock on the user's objects.
     pub fn stamp(self) -> Rc<Stamp> {
@@ -105,12 +96,14 @@ impl Dependency {
             return known.clone();
         }
         let hasher = const { FixedState::with_seed(0) }.build_hasher();
-        let mut reader = Reader { hasher, is_uncommitted: false, watch: Some(Watch::begin()) };
+        let mut reader =
+            Reader { hasher, is_uncommitted: false, recent_writers: Vec::new(), watch: Some(Watch::begin()) };
         self.hash(&mut reader.hasher);
         reader.read(self);
         let stamp = Rc::new(Stamp {
             value: reader.hasher.finish(),
             is_uncommitted: reader.is_uncommitted,
+            recent_writers: reader.recent_writers,
             watch: reader.watch,
         });
         STAMPS.borrow().insert(self, stamp.clone(), size_of::<Stamp>());
@@ -123,6 +116,7 @@ impl Dependency {
 struct Reader {
     hasher: FoldHasher<'static>,
     is_uncommitted: bool,
+    recent_writers: Vec<sys::TransactionId>,
     watch: Option<Watch>,
 }
 
@@ -133,8 +127,15 @@ impl Reader {
         }
     }
 
+    fn note_if_recent(&mut self, writer: sys::TransactionId) {
+        if snapshot::is_recent(writer) && !self.recent_writers.contains(&writer) {
+            self.is_uncommitted |= xact::is_current(writer);
+            self.recent_writers.push(writer);
+        }
+    }
+
     fn note(&mut self, writer: sys::TransactionId) {
-        self.is_uncommitted |= xact::is_current(writer);
+        self.note_if_recent(writer);
         self.hasher.write_u32(writer.into());
     }
 
@@ -151,7 +152,26 @@ impl Reader {
             Dependency::Role(id) => self.read_role(id),
             Dependency::Relation(id) => self.read_relation(id),
             Dependency::Type(id) => self.read_type(id),
-            Dependency::Catalog(id) | Dependency::Resolution(Resolution::Catalog(id)) => self.read_catalog(id),
+            Dependency::Catalog(id) => self.read_catalog(id, |table, visit| table.scan_all(Sight::Catalog, visit)),
+            Dependency::Additions(id) => self.read_catalog(id, |table, visit| {
+                let is_temporary =
+                    |row: Row| id == catalogs::PG_PROC && catalog::is_temporary_schema(row.oid(c"pronamespace"));
+                table.scan_additions(|row| {
+                    if !is_temporary(row) {
+                        visit(row)
+                    }
+                });
+            }),
+            Dependency::Schemas => self.read_catalog(catalogs::PG_NAMESPACE, |table, visit| {
+                table.scan_all(Sight::Catalog, |row| {
+                    if !catalog::is_temporary_schema(row.oid(c"oid")) {
+                        visit(row)
+                    }
+                });
+            }),
+            Dependency::Library(id) => {
+                self.note_row(cache::PROCOID, catalog::function(id)).inspect(|function| function.load_library());
+            }
             Dependency::Resolution(Resolution::RelationName(id, schema)) => {
                 self.listen(Topic::Relation(id));
                 if let Some(relation) = catalog::relation(id) {
@@ -165,16 +185,19 @@ impl Reader {
             Dependency::Resolution(Resolution::TypeName(id, schema)) => {
                 self.listen(Topic::Row(cache::TYPEOID, catalog::type_hash(id)));
                 if let Some(data_type) = catalog::data_type(id) {
-                    self.read_name(cache::TYPENAMENSP, &data_type.typname, schema);
+                    self.read_name(
+                        cache::TYPENAMENSP,
+                        &data_type.typname,
+                        schema.unwrap_or_else(catalog::temporary_schema),
+                    );
                 }
             }
             Dependency::Resolution(Resolution::Overloads(id)) => {
                 self.listen(Topic::Catalog(cache::PROCOID));
                 if let Some(function) = catalog::function(id) {
-                    // SAFETY: the cache's first key is a name.
-                    let overloads =
-                        unsafe { catalog::list(cache::PROCNAMEARGSNSP, (&raw const function.proname).into(), 1) };
-                    overloads.iter().for_each(|(_, overload)| overload.hash(&mut self.hasher));
+                    // Moving an overload to another schema keeps its oid.
+                    let overloads = catalog::overloads(function.name());
+                    overloads.iter().map(hash).fold(0, u64::wrapping_add).hash(&mut self.hasher);
                 }
             }
         }
@@ -187,9 +210,7 @@ impl Reader {
         while let Some(&role) = roles.get(done) {
             done += 1;
             self.note_row(cache::AUTHOID, catalog::role(role));
-            // SAFETY: the cache's first key is the member's oid.
-            let memberships = unsafe { catalog::list(cache::AUTHMEMMEMROLE, role.into(), compat::GRANTED_ROLE_COLUMN) };
-            for (writer, granted) in memberships {
+            for (writer, granted) in catalog::memberships(role) {
                 self.note(writer);
                 if !roles.contains(&granted) {
                     roles.push(granted);
@@ -202,7 +223,8 @@ impl Reader {
         self.listen(Topic::Relation(id));
         let Some(relation) = catalog::relation(id) else { return };
         self.note(relation.writer());
-        (1..=relation.relnatts)
+        // System columns have privileges too.
+        (sys::FirstLowInvalidHeapAttributeNumber as i16 + 1..=relation.relnatts)
             .filter_map(|number| catalog::column(id, number))
             .for_each(|column| self.note(column.writer()));
         let parts = [
@@ -227,10 +249,7 @@ impl Reader {
         match data_type.typtype as u8 {
             sys::TYPTYPE_ENUM => {
                 self.listen(Topic::Catalog(cache::ENUMOID));
-                // SAFETY: the cache's first key is the type's oid.
-                unsafe { catalog::list(cache::ENUMTYPOIDNAME, id.into(), 1) }
-                    .iter()
-                    .for_each(|(writer, _)| self.note(*writer));
+                catalog::enum_labels(id).into_iter().for_each(|(writer, _)| self.note(writer));
             }
             sys::TYPTYPE_DOMAIN => {
                 self.listen(Topic::Catalog(cache::CONSTROID));
@@ -240,19 +259,19 @@ impl Reader {
         }
     }
 
-    fn read_catalog(&mut self, id: Oid) {
-        match ANNOUNCED.iter().find(|(catalog, _)| *catalog == id) {
-            Some((_, cache)) => self.listen(Topic::Catalog(*cache)),
+    fn read_catalog(&mut self, id: Oid, scan: impl FnOnce(&Table, &mut dyn FnMut(Row))) {
+        match catalogs::announcer(id) {
+            Some(cache) => self.listen(Topic::Catalog(cache)),
             None => self.watch = None,
         }
-        self.note_unordered(|note| Table::read(id).scan_all(Sight::Catalog, |row| note(row.writer())));
+        self.note_unordered(|note| scan(&Table::read(id), &mut |row| note(row.writer())));
     }
 
     /// For scans, whose order means nothing.
     fn note_unordered(&mut self, scan: impl FnOnce(&mut dyn FnMut(sys::TransactionId))) {
         let mut sum = 0u64;
         scan(&mut |writer| {
-            self.is_uncommitted |= xact::is_current(writer);
+            self.note_if_recent(writer);
             sum = sum.wrapping_add(hash(u32::from(writer)));
         });
         self.hasher.write_u64(sum);

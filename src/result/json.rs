@@ -51,10 +51,10 @@ impl Converter {
 
     /// `value` must be of the converter's type.
     fn append(&mut self, value: Value, out: &mut Vec<u8>) {
-        let Some(value) = value.0 else { return out.extend(b"null") };
+        let Some(value) = value.0 else { return memory::extend(out, b"null") };
         self.argument.value = value;
         // SAFETY: the argument follows the call's header, and the result is text.
-        out.extend(unsafe { datum::contents(ffi::to_json(std::ptr::from_mut(self).cast())) });
+        memory::extend(out, unsafe { datum::contents(ffi::to_json(std::ptr::from_mut(self).cast())) });
     }
 }
 
@@ -73,20 +73,21 @@ pub fn to_json(rows: &mut Rows) -> Buffer {
         let mut columns: Vec<_> = rows.columns.iter().enumerate().map(prepare).collect();
         let mut per_row = Scratch::new();
         rows.for_each(|row| {
-            text.extend(if text.len() == 1 { &b"{"[..] } else { b",{" });
+            let opening = if text.len() == 1 { &b"{"[..] } else { b",{" };
+            memory::extend(&mut text, opening);
             per_row.run(|| {
                 for ((key, converter), value) in columns.iter_mut().zip(row.values()) {
-                    text.extend(&*key);
+                    memory::extend(&mut text, key);
                     converter.append(value, &mut text);
                 }
             });
-            text.push(b'}');
+            memory::extend(&mut text, b"}");
             if text.len() >= LIMIT_BYTES {
                 Fault::TooLong { what: "JSON result", bytes: text.len(), limit: LIMIT_BYTES }.raise();
             }
         });
     });
-    text.push(b']');
+    memory::extend(&mut text, b"]");
     datum::varlena(&text)
 }
 

@@ -5,29 +5,35 @@ use smallvec::SmallVec;
 
 use super::statement::Statement;
 use crate::pg::datum::{self, Layout};
+use crate::pg::executor::{self, ParamList};
 use crate::pg::node::Node;
-use crate::pg::{Buffer, Datum, Error, Oid, sys, tuple, xact};
+use crate::pg::{Buffer, Datum, Error, Oid, memory, subxact, sys, tuple};
+
+type Image = SmallVec<[u8; 24]>;
 
 /// A value as bytes that mean the same in every backend.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Param {
     /// `unknown` for a string, whose type the query decides.
     pub type_id: Oid,
-    pub image: Option<SmallVec<[u8; 24]>>,
+    pub image: Option<Image>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Params {
     pub values: Vec<Param>,
-    /// They belong to a plain statement, which has settled their types already.
-    pub is_plain: bool,
 }
 
 impl FromIterator<Param> for Params {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Param>>(values: I) -> Self {
-        Self { values: values.into_iter().collect(), is_plain: false }
+        Self { values: values.into_iter().collect() }
     }
+}
+
+#[inline]
+fn copy_of(bytes: &[u8]) -> Image {
+    if bytes.len() <= Image::new().inline_size() { bytes.into() } else { Image::from_vec(memory::to_vec(bytes)) }
 }
 
 fn is_string(type_id: Oid) -> bool {
@@ -61,8 +67,8 @@ impl Param {
                 _ if type_id == sys::INT2OID => i64::from(value.value() as i16).to_ne_bytes()[..].into(),
                 _ if type_id == sys::INT4OID => i64::from(value.value() as i32).to_ne_bytes()[..].into(),
                 Layout { by_value: true, .. } => value.value().to_ne_bytes()[..].into(),
-                Layout { len: -1, .. } => datum::contents(value).into(),
-                Layout { len: -2, .. } => std::ffi::CStr::from_ptr(value.cast_mut_ptr()).to_bytes().into(),
+                Layout { len: -1, .. } => copy_of(datum::contents(value)),
+                Layout { len: -2, .. } => copy_of(std::ffi::CStr::from_ptr(value.cast_mut_ptr()).to_bytes()),
                 Layout { len, .. } => std::slice::from_raw_parts(value.cast_mut_ptr::<u8>(), len as usize).into(),
             }
         });
@@ -94,7 +100,7 @@ impl Param {
 
     pub fn to_text(&self) -> Option<Vec<u8>> {
         match self.type_id {
-            sys::UNKNOWNOID => self.image.as_deref().map(<[u8]>::to_vec),
+            sys::UNKNOWNOID => self.image.as_deref().map(memory::to_vec),
             // SAFETY: a value of its own type.
             type_id => self.datum().map(|value| unsafe { datum::print(type_id, value) }),
         }
@@ -102,7 +108,7 @@ impl Param {
 
     /// Runs the type's input function, and so a domain's constraints.
     pub fn from_text(type_id: Oid, text: Option<&[u8]>) -> Self {
-        Self { type_id: sys::UNKNOWNOID, image: text.map(Into::into) }.convert(type_id)
+        Self { type_id: sys::UNKNOWNOID, image: text.map(copy_of) }.convert(type_id)
     }
 
     fn convert(&self, type_id: Oid) -> Self {
@@ -115,7 +121,7 @@ impl Param {
                 // SAFETY: only integers are widened, and every width is held as a whole word.
                 unsafe { Self::exactly(type_id, self.datum().map(|integer| datum::call(sys::F_NUMERIC_INT8, integer))) }
             }
-            image => Self { type_id, image: image.clone() },
+            image => Self { type_id, image: image.as_deref().map(copy_of) },
         }
     }
 }
@@ -158,7 +164,7 @@ impl Params {
                 (param.ptype != Oid::INVALID)
                     .then(|| Param::exactly(param.ptype, (!param.isnull).then_some(param.value)))
             };
-            Some(Self { values: bound.iter().map(read).collect::<Option<_>>()?, is_plain: true })
+            Some(Self { values: bound.iter().map(read).collect::<Option<_>>()? })
         }
     }
 
@@ -181,7 +187,7 @@ impl Params {
     /// Strings take the implied type, or text where none is implied. An integer that is used once
     /// widens to the implied type, so that `42` and `'42'` are the same value.
     pub(super) fn resolve<'tree>(&self, statement: &Statement<'tree>, uses: &[usize]) -> (Node<'tree>, Vec<Oid>) {
-        let implied = |mut types: Vec<Oid>| xact::trial(|| _ = statement.rewrite(&mut types)).map(|()| types);
+        let implied = |mut types: Vec<Oid>| subxact::trial(|| _ = statement.rewrite(&mut types)).map(|()| types);
         let mut types: Vec<Oid> = self.types().collect();
         while types.contains(&sys::UNKNOWNOID)
             && let Err(error) = implied(types.clone())
@@ -194,9 +200,7 @@ impl Params {
                 _ => break,
             }
         }
-        let may_widen = |index: usize, id| {
-            !self.is_plain && uses.get(index) == Some(&1) && matches!(id, sys::INT4OID | sys::INT8OID)
-        };
+        let may_widen = |index: usize, id| uses.get(index) == Some(&1) && matches!(id, sys::INT4OID | sys::INT8OID);
         let open: Vec<Oid> = types
             .iter()
             .enumerate()
@@ -216,16 +220,7 @@ impl Params {
         (statement.rewrite(&mut types), types)
     }
 
-    pub(super) fn to_list(&self) -> sys::ParamListInfo {
-        // SAFETY: the list has a place for each parameter.
-        unsafe {
-            let list = sys::makeParamList(self.values.len() as i32);
-            for (place, param) in (*list).params.as_mut_slice(self.values.len()).iter_mut().zip(&self.values) {
-                let (value, isnull) = datum::Value(param.datum()).split();
-                *place =
-                    sys::ParamExternData { value, isnull, pflags: sys::PARAM_FLAG_CONST as u16, ptype: param.type_id };
-            }
-            list
-        }
+    pub fn to_list(&self) -> ParamList {
+        executor::param_list(self.values.iter().map(|param| (param.type_id, datum::Value(param.datum()))))
     }
 }

@@ -1,9 +1,10 @@
-//! What gives any query's text its meaning: the database, the role, the path and the settings that
-//! the parser and the built-in types read.
+//! What gives any query's text its meaning: the database, the role, the path, the libraries that can
+//! rewrite it, and the settings that the parser and the built-in types read.
 
 use std::ffi::CStr;
 
 use crate::pg::guc_snapshot::Snapshot;
+use crate::pg::hooks::Rewriters;
 use crate::pg::{Local, Oid, catalog, process, watch, xact};
 
 /// Any that this server does not have is left out. `search_path` comes last.
@@ -43,6 +44,7 @@ pub struct Context {
 #[derive(Default)]
 struct Last {
     settings: Snapshot,
+    rewriters: Rewriters,
     role: Oid,
     path: Vec<Oid>,
     temporary_schema: Oid,
@@ -59,6 +61,7 @@ pub fn current() -> Context {
     let is_same = last.role == role
         && last.temporary_schema == temporary_schema
         && catalog::search_path_is(&last.path)
+        && last.rewriters == Rewriters::current()
         && last.settings.is_current();
     if !is_same {
         last.update(role, &catalog::search_path(), temporary_schema);
@@ -77,7 +80,7 @@ impl Last {
             // Nothing was watching for names in a schema that did not exist.
             watch::wake_all();
         }
-        (self.role, self.path) = (role, path.to_vec());
+        (self.role, self.path, self.rewriters) = (role, path.to_vec(), Rewriters::current());
         self.settings.update();
         let (search_path, others) = self.settings.texts().split_last().expect("every server has these");
         let mut hasher = blake3::Hasher::new();
@@ -86,6 +89,7 @@ impl Last {
             .chain(path.iter().copied())
             .flat_map(|id| id.to_u32().to_ne_bytes());
         hasher.update(&others.iter().flatten().copied().chain(self.settings.numbers()).chain(ids).collect::<Vec<u8>>());
+        hasher.update(&self.rewriters.libraries());
         self.context.shared = hasher.finalize().into();
         let local = hasher.update(search_path).finalize();
         self.context.local = u128::from_ne_bytes(*local.as_bytes().first_chunk().expect("32 bytes"));

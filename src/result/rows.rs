@@ -8,14 +8,13 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use super::records::{self, RowTypes};
-use crate::fault::Fault;
-use crate::pg::datum::{self, Value};
+use crate::pg::datum::Value;
 use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::{Column, Descriptor, Slot, Tuplestore};
-use crate::pg::{Buffer, compat, error, sys};
+use crate::pg::{Buffer, compat, error};
 
-const HEADER_BYTES: usize = 8;
-const ALIGNMENT: usize = 8;
+pub(super) const HEADER_BYTES: usize = 8;
+pub(super) const ALIGNMENT: usize = 8;
 
 pub struct Rows {
     pub columns: Rc<[Column]>,
@@ -87,6 +86,10 @@ impl Rows {
         Self { columns, storage: Storage::Packed(packed) }
     }
 
+    pub(super) fn from_spilled(columns: Rc<[Column]>, store: Tuplestore) -> Self {
+        Self { columns, storage: Storage::Spilled(store) }
+    }
+
     /// The bytes and the number of rows, unless there were too many to hold in memory.
     pub fn packed(&self) -> Option<(&[u8], u32)> {
         match &self.storage {
@@ -103,13 +106,14 @@ impl Rows {
     }
 
     /// Whether the columns are of the types that `descriptor` has.
-    pub fn fit(&self, descriptor: Descriptor) -> bool {
+    fn fit(&self, descriptor: Descriptor) -> bool {
         self.columns.iter().map(|column| column.type_id).eq(descriptor.attributes().map(|attribute| attribute.atttypid))
     }
 
     /// Leaves the rows to the current memory context, to be read one at a time.
     /// They must [`Self::fit`] the descriptor.
     pub fn into_stream(mut self, descriptor: Descriptor) -> Stream {
+        assert!(self.fit(descriptor), "a stored result does not fit its statement");
         if matches!(&self.storage, Storage::Packed(packed) if !unpack(packed).1.is_empty()) {
             let mut renumbered = Tuplestore::new(false);
             self.for_each(|row| renumbered.push(row));
@@ -146,8 +150,9 @@ impl Rows {
                     };
                     let outer = memory::current_context();
                     scratch.run(|| {
-                        let row =
-                            records::renumber_row(descriptor, slot.values(), &mut |number| types.local_number(number));
+                        let row = records::renumber_row(descriptor, slot.values(), &mut |id, number| {
+                            types.local_number(id, number)
+                        });
                         // SAFETY: a tuple with these columns; the outer context outlives the visit.
                         unsafe {
                             slot.hold(form(descriptor, &row).as_ptr());
@@ -161,97 +166,10 @@ impl Rows {
 }
 
 /// A minimal tuple in the current memory context.
-fn form<'a>(descriptor: Descriptor, row: &[Value]) -> &'a [u8] {
+pub(super) fn form<'a>(descriptor: Descriptor, row: &[Value]) -> &'a [u8] {
     // SAFETY: the arrays match the descriptor, and a minimal tuple starts with its length.
     descriptor.with_arrays(row, |values, nulls| unsafe {
         let tuple = compat::form_minimal_tuple(descriptor.as_ptr(), values, nulls);
         std::slice::from_raw_parts(tuple.cast(), (*tuple).t_len as usize)
     })
-}
-
-/// Takes rows from the executor, and keeps them past the rollback of its subtransaction.
-pub struct Builder {
-    columns: Vec<Column>,
-    packed: Vec<u8>,
-    row_types: RowTypes,
-    memory_bytes: usize,
-    may_spill: bool,
-    spilled: Option<Tuplestore>,
-    scratch: Scratch,
-    outer_context: sys::MemoryContext,
-    outer_owner: sys::ResourceOwner,
-}
-
-impl Builder {
-    pub fn new(memory_bytes: usize, may_spill: bool) -> Self {
-        Self {
-            columns: Vec::new(),
-            packed: vec![0; HEADER_BYTES],
-            row_types: RowTypes::default(),
-            memory_bytes,
-            may_spill,
-            spilled: None,
-            scratch: Scratch::new(),
-            outer_context: memory::current_context(),
-            // SAFETY: a backend has one thread.
-            outer_owner: unsafe { sys::CurrentResourceOwner },
-        }
-    }
-
-    pub fn start(&mut self, descriptor: Descriptor) {
-        self.columns = descriptor.columns().into_iter().flatten().collect();
-    }
-
-    pub fn push(&mut self, slot: Slot) {
-        let descriptor = slot.descriptor();
-        self.scratch.run(|| {
-            let flatten = |(attribute, value): (&sys::FormData_pg_attribute, Value)| match value.0 {
-                // SAFETY: the attribute says that it is a varlena.
-                Some(varlena) if attribute.attlen == -1 => Value(Some(unsafe { datum::flatten(varlena) })),
-                _ => value,
-            };
-            let values = descriptor.attributes().zip(slot.values()).map(flatten);
-            let row = records::renumber_row(descriptor, values, &mut |number| self.row_types.remember(number));
-            match &mut self.spilled {
-                Some(store) => store.push_values(descriptor, &row),
-                None => append(&mut self.packed, form(descriptor, &row)),
-            }
-        });
-        if self.spilled.is_none() && self.packed.len() > self.memory_bytes {
-            self.spill();
-        }
-    }
-
-    fn spill(&mut self) {
-        if !self.may_spill {
-            Fault::TooLong { what: "result", bytes: self.packed.len(), limit: self.memory_bytes }.raise();
-        }
-        // SAFETY: both outlive the subtransaction; its rollback restores the owner after an error.
-        let mut store = unsafe {
-            let inner_owner = sys::CurrentResourceOwner;
-            sys::CurrentResourceOwner = self.outer_owner;
-            let store = memory::in_context(self.outer_context, || Tuplestore::new(false));
-            sys::CurrentResourceOwner = inner_owner;
-            store
-        };
-        let packed = Buffer::copy_of(&std::mem::take(&mut self.packed));
-        Rows::from_packed(self.columns.clone().into(), packed).for_each(|row| store.push(row));
-        self.spilled = Some(store);
-    }
-
-    pub fn finish(mut self) -> Rows {
-        let storage = self.spilled.take().map(Storage::Spilled).unwrap_or_else(|| {
-            let trailer = self.row_types.encode();
-            self.packed[4..HEADER_BYTES].copy_from_slice(&(trailer.len() as u32).to_ne_bytes());
-            Storage::Packed(Buffer::concat(self.packed.len() + trailer.len(), [&self.packed[..], &trailer]))
-        });
-        Rows { columns: std::mem::take(&mut self.columns).into(), storage }
-    }
-}
-
-fn append(packed: &mut Vec<u8>, tuple: &[u8]) {
-    packed.extend_from_slice(tuple);
-    packed.resize(packed.len().next_multiple_of(ALIGNMENT), 0);
-    let count = packed.first_chunk_mut().expect("the header");
-    *count = (u32::from_ne_bytes(*count) + 1).to_ne_bytes();
 }

@@ -11,6 +11,8 @@ pub enum Effect {
     None,
     Varies,
     TransactionTime,
+    /// Reads what changes without a commit.
+    ServerState,
     Statistics,
     /// `current_setting`.
     ReadsNamedSetting,
@@ -31,6 +33,8 @@ pub const TAKES_ADVISORY_LOCKS: &str = "takes advisory locks";
 pub const CHANGES_SETTINGS: &str = "changes settings";
 pub const NOTIFIES: &str = "sends notifications";
 pub const MODIFIES_DATA: &str = "modifies data";
+pub const LOCKS_ROWS: &str = "locks rows";
+pub const CHANGES_CACHE: &str = "changes or inspects the cache";
 pub const CHANGES_STATE: &str = "changes the state of the session or server";
 
 /// The first match counts. A `*` stands for any text.
@@ -79,8 +83,11 @@ const PATTERNS: &[(Effect, &str)] = &[
     (
         Effect::Varies,
         "random* gen_random_uuid uuidv* array_shuffle array_sample clock_timestamp timeofday bernoulli system \
-         pg_sleep* pg_*_size pg_timezone_* pg_lock_status pg_blocking_pids pg_is_in_recovery pg_*_lsn \
-         pg_last_xact_replay_timestamp pg_postmaster_start_time pg_input_is_valid pg_input_error_info pg_typeof",
+         pg_sleep* pg_timezone_* pg_postmaster_start_time pg_column_size pg_typeof",
+    ),
+    (
+        Effect::ServerState,
+        "pg_*_size pg_lock_status pg_blocking_pids pg_is_in_recovery pg_*_lsn pg_last_xact_replay_timestamp",
     ),
     // Reading text as a date or time, or as what can contain one, understands 'now' and 'today'.
     (Effect::Varies, "*_in *_recv json*_populate_* json*_to_record* jsonb_path_*_tz"),

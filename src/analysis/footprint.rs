@@ -9,10 +9,10 @@ use crate::pg::Oid;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default, PartialEq, Hash, Serialize, Deserialize)]
-    pub struct Traits: u16 {
+    pub struct Traits: u32 {
         /// Calls a function whose body cannot be read, so it is watched as it runs.
         const OPAQUE = 1;
-        /// A row-security policy does.
+        /// A row-security policy calls an opaque function.
         const OPAQUE_POLICY = 1 << 1;
         const ROW_SECURITY = 1 << 2;
         /// Reads a custom setting whose name it computes.
@@ -29,23 +29,35 @@ bitflags::bitflags! {
         const LOOKUP = 1 << 9;
         /// Reads something whose changes no commit reports.
         const UNTRACKED = 1 << 10;
-        /// A row-security policy reads such a table.
+        /// A row-security policy reads a table whose changes no commit reports.
         const UNTRACKED_POLICY = 1 << 11;
         /// Reads the time at which its transaction or statement began.
         const TRANSACTION_TIME = 1 << 12;
         /// Turning its values into JSON looks up names or runs a user's cast, so each caller does that itself.
         const OWN_JSON = 1 << 13;
+        /// Runs an extension's compiled code, which may read the settings that extensions declare.
+        const EXTENSION_CODE = 1 << 14;
+        /// Reads or prints the names of relations or types, which a temporary one can hide.
+        const OBJECT_NAMES = 1 << 15;
     }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Footprint {
     pub traits: Traits,
-    /// Tables and views, with their partitions and children.
+    /// A function that it calls and that may use its connection's state.
+    pub stateful_function: Option<Oid>,
+    /// Tables and views, with their partitions and children, in ascending order.
     pub relations: Vec<Oid>,
-    /// Those of them that a row-security policy reads.
+    /// The relations that a row-security policy reads.
     pub policy_relations: Vec<Oid>,
     /// In lower case and sorted.
     pub settings: Vec<CString>,
     pub(super) dependencies: Vec<Dependency>,
+}
+
+impl Footprint {
+    pub fn has_relation(&self, id: Oid) -> bool {
+        self.relations.binary_search_by_key(&id.to_u32(), |known| known.to_u32()).is_ok()
+    }
 }

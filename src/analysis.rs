@@ -1,0 +1,36 @@
+//! What a query uses: found by walking its tree and, for functions that cannot be read, by watching it run.
+
+mod builtins;
+mod cache;
+mod catalogs;
+mod collector;
+mod context;
+mod dependency;
+mod fingerprint;
+mod footprint;
+mod functions;
+mod observation;
+mod observer;
+mod operators;
+mod params;
+mod printing;
+mod query;
+mod relations;
+mod settings;
+mod statement;
+mod types;
+mod walk;
+
+pub use cache::{Analyzed, analyze};
+#[cfg(any(test, feature = "pg_test"))]
+pub use catalogs::ALL as CATALOGS;
+pub use context::SETTINGS as CONTEXT_SETTINGS;
+pub use dependency::{hash, unfollowed_stamp};
+pub use footprint::{Footprint, Traits};
+pub use functions::has_hidden_state;
+pub use observation::Observation;
+pub use observer::{Findings, Observer, SideEffects};
+pub use params::{Param, Params};
+pub use query::Analysis;
+pub use settings::{append_field, append_settings, describe_settings};
+pub use statement::{Parsed, Statement, tree_hash};

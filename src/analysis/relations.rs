@@ -1,0 +1,68 @@
+//! What reading a relation makes a query depend on.
+
+use super::catalogs;
+use super::collector::Collector;
+use super::dependency::{Dependency, Resolution};
+use super::footprint::Traits;
+use crate::pg::{Oid, catalog, error, sys};
+
+/// The table access method whose writes are known to show in a transaction's statistics.
+const HEAP: Oid = Oid::from_u32(2);
+
+impl Collector {
+    pub(super) fn read_relation(&mut self, root: Oid, with_children: bool) {
+        let mut pending = vec![root];
+        while let Some(id) = pending.pop() {
+            error::check_for_interrupts();
+            if self.relations.insert((id, self.in_policy, with_children)) && self.read_one(id) && with_children {
+                pending.extend(catalog::children(id));
+            }
+        }
+    }
+
+    /// Returns whether the relation may have children.
+    fn read_one(&mut self, id: Oid) -> bool {
+        self.depend(Dependency::Relation(id));
+        let Some(relation) = catalog::relation(id) else { return false };
+        if relation.relpersistence as u8 == sys::RELPERSISTENCE_TEMP {
+            self.mark(Traits::TEMPORARY);
+        }
+        let is_tracked = match relation.relkind as u8 {
+            sys::RELKIND_VIEW => {
+                // A view reads its tables with its owner's rights.
+                self.depend(Dependency::Role(relation.relowner));
+                true
+            }
+            sys::RELKIND_RELATION if catalog::is_built_in(id) => {
+                self.depend(Dependency::Catalog(id));
+                self.mark(Traits::VARIES);
+                // A policy that looks at a table's owner, say, must not lose its hits.
+                if catalogs::is_updated_in_place(id) {
+                    self.mark(Traits::UNTRACKED);
+                }
+                true
+            }
+            sys::RELKIND_RELATION | sys::RELKIND_MATVIEW => relation.relam == HEAP,
+            sys::RELKIND_PARTITIONED_TABLE => true,
+            sys::RELKIND_FOREIGN_TABLE => {
+                self.mark(Traits::TRANSACTION_SNAPSHOT);
+                for id in [catalogs::PG_FOREIGN_DATA_WRAPPER, catalogs::PG_FOREIGN_SERVER, catalogs::PG_USER_MAPPING] {
+                    self.depend(Dependency::Catalog(id));
+                }
+                false
+            }
+            _ => false,
+        };
+        if !is_tracked {
+            self.mark(if self.in_policy { Traits::UNTRACKED | Traits::UNTRACKED_POLICY } else { Traits::UNTRACKED });
+        }
+        relation.relhassubclass
+    }
+
+    pub(super) fn use_relation_name(&mut self, id: Oid) {
+        self.depend(Dependency::Relation(id));
+        let Some(schema) = catalog::relation(id).map(|relation| relation.relnamespace) else { return };
+        self.depend(Dependency::Resolution(Resolution::RelationName(id, None)));
+        self.use_schema(schema, |earlier| Some(Resolution::RelationName(id, Some(earlier))));
+    }
+}
