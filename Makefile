@@ -16,7 +16,7 @@ sharedir = $(shell "$(pg_config)" --sharedir)
 # Not under CARGO_TARGET_DIR, which sudo does not pass on: `sudo make install` must find the build.
 build := target/make/pg$(major)
 tools := target/make/tools
-sources := Cargo.toml Cargo.lock pg_stampede.control $(shell find src sql -name '*.rs' -o -name '*.sql')
+sources := Cargo.toml Cargo.lock build.rs pg_stampede.control $(shell find src sql -type f)
 pgrx_version := $(shell sed -n 's/^pgrx = "=\(.*\)"$$/\1/p' Cargo.toml)
 
 export PATH := $(CURDIR)/$(tools)/bin:$(PATH)

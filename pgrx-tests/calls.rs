@@ -40,7 +40,11 @@ mod tests {
 
     #[pg_test]
     fn the_signatures_and_the_rules_have_the_library_s_options() {
-        let options = crate::policy::options::OPTIONS.map(|(name, _)| name).join(",");
+        let options = crate::policy::options::OPTIONS
+            .iter()
+            .map(|(name, _)| name.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(",");
         let columns = "SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute \
                        WHERE attrelid = 'cache_rules'::regclass AND attnum > 2";
         assert_eq!(text(columns), options);
@@ -59,6 +63,19 @@ mod tests {
             listed.join(",")
         );
         assert_eq!(text(&differences), "");
+    }
+
+    #[pg_test]
+    fn every_built_in_function_that_is_not_immutable_has_a_class() {
+        let ids = "SELECT array_agg(oid) FROM pg_proc WHERE provolatile <> 'i' AND oid < 16384";
+        let ids = Spi::get_one::<Vec<pg_sys::Oid>>(ids).unwrap().unwrap();
+        assert!(ids.len() > 500);
+        let unlisted =
+            ids.into_iter().filter_map(crate::pg::catalog::function).filter(|f| !crate::analysis::is_listed(f));
+        assert_eq!(
+            unlisted.map(|function| function.name().to_owned()).collect::<Vec<_>>(),
+            [] as [std::ffi::CString; 0]
+        );
     }
 
     #[pg_test]

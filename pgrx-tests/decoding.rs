@@ -5,11 +5,14 @@ mod tests {
     use pgrx::prelude::*;
     use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-    use crate::analysis::Param;
-    use crate::engine::{Caller, Errand, Job, Request};
-    use crate::pg::datum::Value;
+    use crate::analysis::Params;
+    use crate::job::{Caller, Job, JobKind};
+    use crate::pg::memory::Arena;
+    use crate::pg::param::Param;
     use crate::pg::tuple::{Column, Descriptor, Slot};
-    use crate::pg::{Buffer, subxact};
+    use crate::pg::{Value, subxact};
+    use crate::policy::options::PartialOptions;
+    use crate::request::Request;
     use crate::result::{Builder, Overflow, Rows};
     use crate::store::{Label, Labels};
 
@@ -38,20 +41,15 @@ mod tests {
             key: b"k\xe9y",
             query: b"SELECT $1, $2",
             parsed: None,
-            params: params.into_iter().collect(),
+            params: Params { values: params.into() },
             tags: vec![b"", b"b"],
             scope: Some(b"tenant"),
-            choices: crate::policy::options::Choices::of(Some(5), Some(true)),
+            options: PartialOptions { ttl_us: Some(5), invalidate_on_write: Some(true), ..Default::default() },
         };
-        let errand = Errand::Refresh { moment: 7, is_early: true };
-        let encoded = postcard::to_stdvec(&Job {
-            database: 5.into(),
-            caller: Caller::current(),
-            request,
-            comments: None,
-            errand,
-        })
-        .unwrap();
+        let kind = JobKind::Refresh { moment: 7, is_early: true };
+        let encoded =
+            postcard::to_stdvec(&Job { database: 5.into(), caller: Caller::current(), request, comments: None, kind })
+                .unwrap();
         assert_eq!(postcard::to_stdvec(&Job::decode(&encoded).unwrap()).unwrap(), encoded);
         let refused = damaged(&encoded, 20_000).filter(|bytes| Job::decode(bytes).is_none()).count();
         assert!((1000..20_000).contains(&refused), "{refused}");
@@ -75,17 +73,18 @@ mod tests {
     fn damaged_rows_are_refused_or_stay_within_their_bytes() {
         let columns =
             [pg_sys::INT4OID, pg_sys::TEXTOID].map(|type_id| Column { name: c"c".into(), type_id, typmod: -1 });
-        let (descriptor, mut builder) = (Descriptor::new(&columns), Builder::new(1 << 20, Overflow::Spill));
+        let arena = Arena::new();
+        let (descriptor, mut builder) = (Descriptor::new(&arena, &columns), Builder::new(1 << 20, Overflow::Spill));
         builder.start(descriptor);
         for n in 0..21 {
-            builder.push(Slot::of(descriptor, &[n.into(), Value::bytes(&vec![b'x'; n as usize])]));
+            builder.push(Slot::of(&arena, descriptor, [n.into(), Value::bytes(vec![b'x'; n as usize])]));
         }
         let rows = builder.finish();
         let (packed, count) = rows.packed().unwrap();
         let count_rows = |bytes: &[u8]| {
             subxact::within(subxact::Effects::Undone, || {
                 let mut count = 0;
-                Rows::from_packed(rows.columns.clone(), Buffer::copy_of(bytes)).for_each(|_| count += 1);
+                Rows::from_packed(rows.columns.clone(), bytes.to_vec().into()).for_each(|_| count += 1);
                 count
             })
         };

@@ -9,7 +9,8 @@ mod tests {
 
     use crate::pg::{Oid, clock};
     use crate::policy::freshness::Timing;
-    use crate::store::{Draft, Facts, Form, Invalidation, Label, Labels, Layout, Name, Store};
+    use crate::store::{Form, Invalidation, Label, Labels, Layout, Metadata, Name, NewEntry, Store};
+    use crate::validity::Basis;
 
     const KEYS: [&[u8]; 6] = [b"", b"a", b"ab", b"abc", b"b", b"ba"];
     /// Around the places where a value gains another piece.
@@ -17,7 +18,7 @@ mod tests {
 
     #[derive(Clone)]
     struct Expected {
-        facts: Facts,
+        metadata: Metadata,
         labels: Vec<u8>,
         bodies: [Vec<u8>; 3],
         layout: Option<Layout>,
@@ -65,23 +66,31 @@ mod tests {
             Label::Key(KEYS[usize::from(number) % KEYS.len()]).append_to(&mut labels);
             (0..self.random.random_range(0..3)).for_each(|_| self.label().append_to(&mut labels));
             let timing = Timing { began_at: clock::next_us(), delta_us: 1_000_000, ..Timing::default() };
-            let (facts, rows) = (Facts { timing, database: self.database, ..Facts::default() }, self.body());
-            let draft = Draft {
-                facts,
+            let (metadata, rows) = (
+                Metadata {
+                    basis: Basis { timing, ..Basis::default() },
+                    database: self.database,
+                    ..Metadata::default()
+                },
+                self.body(),
+            );
+            let entry = NewEntry {
+                metadata,
                 useful_until: i64::MAX,
                 labels: Labels::new(&labels),
-                extras: &[number],
+                appendix: &[number],
                 query: b"q",
                 bodies: [&rows, &[], &[]],
             };
-            assert!(self.store.publish(None, &self.name(number), &draft));
-            self.model.insert(number, Expected { facts, labels, bodies: [rows, Vec::new(), Vec::new()], layout: None });
+            assert!(self.store.entries().publish(None, &self.name(number), &entry));
+            self.model
+                .insert(number, Expected { metadata, labels, bodies: [rows, Vec::new(), Vec::new()], layout: None });
         }
 
         fn add_form(&mut self, number: u8) {
             let (form, body, name) = (*Form::ALL.choose(&mut self.random).unwrap(), self.body(), self.name(number));
             let Some(expected) = self.model.get_mut(&number) else { return };
-            self.store.add_form(&name, &expected.facts, form, &body, usize::MAX);
+            self.store.entries().add_form(&name, &expected.metadata, form, &body, usize::MAX);
             if expected.bodies[form as usize].is_empty() {
                 expected.bodies[form as usize] = body;
             }
@@ -95,7 +104,7 @@ mod tests {
             let (layout, name) = (self.layout(Form::Rows), self.name(number));
             let Some(expected) = self.model.get_mut(&number) else { return };
             let messages = [&layout.to_bytes()[..], &expected.messages_in(layout)].concat();
-            self.store.add_messages(&name, &expected.facts, layout, &messages, usize::MAX);
+            self.store.entries().add_messages(&name, &expected.metadata, layout, &messages, usize::MAX);
             expected.layout = Some(layout);
         }
 
@@ -105,14 +114,14 @@ mod tests {
                 label => label,
             };
             let soft_at = self.random.random_bool(0.5).then(clock::now_us);
-            self.store.invalidate(Some(self.database), &[Invalidation { selector, soft_at }]);
+            self.store.entries().invalidate(Some(self.database), &[Invalidation { selector, soft_at }]);
             self.model.retain(|_, expected| {
                 let is_selected = Labels::new(&expected.labels).iter().any(|label| match (selector, label) {
                     (Label::Prefix(prefix), Label::Key(key)) => key.starts_with(prefix),
                     _ => selector == label,
                 });
-                if is_selected && expected.facts.timing.expired_at == 0 {
-                    expected.facts.timing.expired_at = soft_at.unwrap_or(0);
+                if is_selected && expected.metadata.basis.timing.expired_at == 0 {
+                    expected.metadata.basis.timing.expired_at = soft_at.unwrap_or(0);
                 }
                 !is_selected || soft_at.is_some()
             });
@@ -124,7 +133,7 @@ mod tests {
             let layout = Some(self.layout(form)).filter(|_| self.random.random());
             for _ in 0..*[1, 40].choose(&mut self.random).unwrap() {
                 let (entry, expected) =
-                    (self.store.read(&name, form, layout, clock::now_us()), self.model.get(&number));
+                    (self.store.entries().read(&name, form, layout, clock::now_us()), self.model.get(&number));
                 assert_eq!(entry.is_some(), expected.is_some());
                 let (Some(entry), Some(expected)) = (entry, expected) else { return };
                 let body = [form, Form::Rows]
@@ -135,9 +144,9 @@ mod tests {
                 assert!(entry.header.layout == layout || (entry.header.layout.is_none() && layout != expected.layout));
                 let messages = entry.header.layout.map(|layout| expected.messages_in(layout));
                 assert!(entry.body() == messages.as_ref().or(body).unwrap());
-                assert_eq!((entry.labels().as_bytes(), entry.extras()), (&expected.labels[..], &[number][..]));
-                assert!(entry.facts().timing.expired_at == expected.facts.timing.expired_at);
-                self.store.count_hit(&name, &entry, clock::now_us());
+                assert_eq!((entry.labels().as_bytes(), entry.appendix()), (&expected.labels[..], &[number][..]));
+                assert!(entry.metadata().basis.timing.expired_at == expected.metadata.basis.timing.expired_at);
+                self.store.entries().count_hit(&name, &entry, clock::now_us());
             }
         }
     }
@@ -160,7 +169,7 @@ mod tests {
                 14..20 => run.add_form(number),
                 20 => run.invalidate(),
                 21 => {
-                    store.remove(&run.name(number));
+                    store.entries().remove(&run.name(number));
                     run.model.remove(&number);
                 }
                 22..28 => run.add_messages(number),
@@ -168,12 +177,12 @@ mod tests {
             }
             run.check_reads(number);
             store.validate();
-            assert_eq!(store.totals(run.database).0, run.model.len());
+            assert_eq!(store.entries().totals(run.database).0, run.model.len());
             most = most.max(run.model.len());
         }
         assert!(most > 40, "{most}");
-        store.invalidate(Some(run.database), &[Invalidation::EVERYTHING]);
-        assert_eq!(store.totals(run.database), (0, 0));
+        store.entries().invalidate(Some(run.database), &[Invalidation::EVERYTHING]);
+        assert_eq!(store.entries().totals(run.database), (0, 0));
     }
 
     #[pg_test]

@@ -1,5 +1,4 @@
--- The columns from ttl on are the options. The functions' signatures are made from them, and the
--- library reads them by position.
+-- The columns from ttl on are the options. The functions' signatures are made from them.
 CREATE TABLE @extschema@.cache_rules (
     key_prefix pg_catalog.text COLLATE pg_catalog."C" PRIMARY KEY
         CONSTRAINT key_prefix_fits_a_key CHECK (pg_catalog.octet_length(key_prefix) <= 1024),
@@ -26,7 +25,7 @@ CREATE TRIGGER announce_change AFTER INSERT OR UPDATE OR DELETE ON @extschema@.c
     FOR EACH ROW EXECUTE FUNCTION @extschema@.cache_announce_rules();
 ALTER TABLE @extschema@.cache_rules ENABLE ALWAYS TRIGGER announce_change;
 
--- The library reads and writes the columns by position.
+-- The library writes the columns by position.
 CREATE TABLE @extschema@.cache_warm_list (
     id pg_catalog.bytea PRIMARY KEY,
     key pg_catalog.text NOT NULL,

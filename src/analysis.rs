@@ -21,16 +21,18 @@ mod statement;
 mod types;
 mod walk;
 
+#[cfg(any(test, feature = "pg_test"))]
+pub use builtins::is_listed;
 pub use cache::{Analyzed, analyze};
 #[cfg(any(test, feature = "pg_test"))]
 pub use catalogs::ALL as CATALOGS;
 pub use context::SETTINGS as CONTEXT_SETTINGS;
 pub use dependency::{hash, unfollowed_stamp};
-pub use footprint::{Footprint, Traits};
+pub use footprint::Footprint;
 pub use functions::has_hidden_state;
 pub use observation::Observation;
 pub use observer::{Findings, Observer, SideEffects};
-pub use params::{Param, Params};
+pub use params::Params;
 pub use query::Analysis;
 pub use settings::{append_field, append_settings, describe_settings};
 pub use statement::{Parsed, Statement, tree_hash};

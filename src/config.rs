@@ -21,6 +21,7 @@ static MAX_COMPUTATIONS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static AUTO_TTL_S: GucSetting<f64> = GucSetting::<f64>::new(0.0);
 static AUTO_MIN_DURATION_MS: GucSetting<i32> = GucSetting::<i32>::new(10);
 static AUTO_KEY: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
+#[cfg(feature = "test_hooks")]
 static DEBUG_STEPS: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 pub fn register() {
@@ -103,6 +104,7 @@ pub fn register() {
         GucContext::Userset,
         GucFlags::default(),
     );
+    #[cfg(feature = "test_hooks")]
     GucRegistry::define_bool_guc(
         c"pg_stampede.debug_steps",
         c"Makes each step of a miss wait for an advisory lock.",
@@ -165,6 +167,7 @@ pub fn auto_key() -> Vec<u8> {
     AUTO_KEY.get().map(CString::into_bytes).unwrap_or_default()
 }
 
+#[cfg(feature = "test_hooks")]
 pub fn debug_steps() -> bool {
     DEBUG_STEPS.get()
 }

@@ -1,6 +1,6 @@
 //! Every error that the extension itself raises.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fmt;
 
 use pgrx::PgSqlErrorCode::{self, *};
@@ -35,8 +35,8 @@ pub enum Fault {
     Null(&'static str),
     #[error("no ttl for key \"{0}\"")]
     NoTtl(Text),
-    #[error("{option} {objection}")]
-    BadOption { option: &'static str, objection: &'static str },
+    #[error("{} {problem}", option.to_string_lossy())]
+    BadOption { option: &'static CStr, problem: &'static str },
     #[error("{what} is too long")]
     TooLong { what: &'static str, bytes: usize, limit: usize },
     #[error("too many {what}")]

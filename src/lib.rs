@@ -1,18 +1,26 @@
 //! A PostgreSQL query cache in shared memory that cannot stampede.
 //!
-//! Imports go one way: (`api`, `worker`) -> `engine` -> (`policy`, `analysis`, `result`, `store`) -> `pg`.
+//! Imports go one way: `api` -> (`plain`, `warm`) -> `engine` -> (`changes`, `result`, `job`, `request`, `rules`) ->
+//! (`analysis`, `store`) -> (`validity`, `pg`) -> `policy`.
 
 mod analysis;
 mod api;
+mod changes;
 mod config;
+mod duration;
 mod engine;
 mod fault;
+mod job;
 mod pg;
+mod plain;
 mod policy;
+mod request;
 mod result;
+mod rules;
 mod stepping;
 mod store;
-mod worker;
+mod validity;
+mod warm;
 
 #[cfg(any(test, feature = "pg_test"))]
 #[path = "../pgrx-tests/mod.rs"]
@@ -31,13 +39,14 @@ extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["a
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
+    pg::error::set_memory_aside();
     config::register();
-    pg::outlet::install_hook();
-    api::install_defaults_hook();
+    pg::output::install_hook();
+    plain::install_defaults_hook();
     if pg::preload::is_in_progress() {
-        store::Writes::install();
-        api::install_plain_select_hooks();
-        worker::register_launcher();
+        changes::Commits::install();
+        plain::install_hooks();
+        warm::register_launcher();
         pg::preload::probe_processor();
     }
 }

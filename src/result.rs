@@ -1,10 +1,13 @@
-//! A query's rows: collecting them, and turning them into each form.
+//! A query's rows: collecting them, turning them into each form, and sending them.
 
 mod builder;
+mod delivery;
+mod forms;
 mod json;
-mod records;
 mod rows;
 
 pub use builder::{Builder, Overflow};
-pub use json::{require_distinct_names, to_json, to_jsonb};
+pub use delivery::Delivery;
+pub use forms::{Answer, Forms};
+pub use json::require_distinct_names;
 pub use rows::{Rows, Stream};

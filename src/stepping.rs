@@ -3,18 +3,18 @@
 //! With `pg_stampede.debug_steps` on, a backend that reaches its n-th step shows the step's name as
 //! its `application_name` and waits for the advisory lock `(its pid, n)`, which the test holds.
 
-use std::ffi::CStr;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-
-use crate::config;
-use crate::pg::{lock, process};
-
-static STEPS_TAKEN: AtomicI32 = AtomicI32::new(0);
-
 /// Never call it under a lightweight lock.
-pub fn step(name: &CStr) {
-    if config::debug_steps() && !process::is_worker() && !crate::pg::error::is_unrecovered() {
+#[cfg(feature = "test_hooks")]
+pub fn step(name: &std::ffi::CStr) {
+    use crate::pg::{Local, error, lock, process};
+
+    static STEPS_TAKEN: Local<i32> = Local::new(0);
+
+    if crate::config::debug_steps() && !process::is_worker() && !error::is_unrecovered() {
         process::report_name(name);
-        lock::pass_application_lock(process::pid(), STEPS_TAKEN.fetch_add(1, Relaxed));
+        lock::pass_application_lock(process::pid(), STEPS_TAKEN.replace(STEPS_TAKEN.get() + 1));
     }
 }
+
+#[cfg(not(feature = "test_hooks"))]
+pub fn step(_: &std::ffi::CStr) {}

@@ -1,9 +1,10 @@
-//! Shared memory: entries, computations in progress, jobs for workers, and counters.
+//! Shared memory: [`Entries`], computations in progress ([`Flights`]), [`Jobs`] and the [`Schedule`] for
+//! workers, and each database's statistics.
 //!
 //! # Locking rules
 //!
 //! 1. Locks are taken in this order: a database's log cursor, the flights, one shard.
-//!    The jobs' and the database list's locks are taken alone.
+//!    The locks of the jobs, the schedule and the database list are taken alone.
 //! 2. Under a lock there is no SQL, no waiting and no allocation of shared memory. Allocate first,
 //!    lock afterwards, and free after unlocking.
 //! 3. Following a pointer may map a segment, which can raise. A change therefore looks up every
@@ -17,6 +18,7 @@ mod chains;
 mod database;
 mod entry;
 mod flight;
+mod idleness;
 mod invalidate;
 mod jobs;
 mod label;
@@ -25,12 +27,14 @@ mod memo;
 mod node;
 mod publish;
 mod read;
+mod schedule;
 mod shard;
 mod sightings;
 mod space;
+mod statistics;
+#[cfg(feature = "test_hooks")]
 mod validate;
 mod waiting;
-mod writes;
 
 use std::ffi::CStr;
 use std::hash::{BuildHasher, Hasher};
@@ -38,29 +42,31 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 use once_cell::sync::OnceCell;
 
-pub use database::{Cache, Counter};
-pub use entry::{Draft, Entry, Facts, Form, Header, Kind, Layout, Name, Summary};
-pub use flight::{Claim, Ending, Flight, Plan};
+pub use database::Cache;
+pub use entry::{Entry, Form, Header, Kind, Layout, Metadata, Name, NewEntry};
+pub use flight::{Claim, Flight, FlightEnd, Flights, NewFlight};
 pub use invalidate::Invalidation;
+pub use jobs::Jobs;
 pub use label::{Label, Labels};
-pub use waiting::Seat;
-pub use writes::{WARM_LIST, Writes};
+pub use schedule::Schedule;
+pub use statistics::Counter;
+pub use waiting::Waited;
 
 use crate::pg::dsa::{Area, LARGEST_CLASS_BYTES, Pointer};
-use crate::pg::latch::Signal;
+use crate::pg::latch::ConditionVariable;
 use crate::pg::lwlock::LwLock;
 use crate::pg::{clock, process, random, subxact};
 
 const NAME: &CStr = c"pg_stampede";
 const SHARDS: usize = 16;
 const STRIPES: usize = 1024;
-const SIGNALS: usize = 32;
+const CONDITION_VARIABLES: usize = 32;
 
 /// Keeps what one process writes off the cache lines that others read.
 #[repr(C, align(128))]
 struct Padded<T>(T);
 
-/// The root of the area. It starts as zeros, and a place for each backend follows it.
+/// The root of the area. It starts as zeros, and a waiter slot for each backend follows it.
 #[repr(C)]
 struct Shared {
     /// Never changes. Callers choose keys, so they must not know how those hash.
@@ -71,21 +77,21 @@ struct Shared {
     space: space::Space,
     /// See `sightings`.
     slow_statements: [AtomicU64; sightings::CAPACITY],
-    /// The first of the computations in progress. The lock also covers the backends' places.
-    flights: Padded<LwLock<Pointer>>,
-    /// Each is given when a flight ends whose hash selects it.
-    landings: [Signal; SIGNALS],
-    /// Given when any flight ends, to one of those that wait under `max_computations`.
-    vacancy: Signal,
-    jobs: LwLock<jobs::Jobs>,
-    /// The first database.
-    databases: LwLock<Pointer>,
+    /// The lock also covers the waiters' slots.
+    flights: Padded<LwLock<flight::FlightList>>,
+    /// Each is broadcast when a flight ends whose hash selects it.
+    flight_ended: [ConditionVariable; CONDITION_VARIABLES],
+    /// Wakes, when any flight ends, one of those that wait under `max_computations`.
+    vacancy: ConditionVariable,
+    jobs: LwLock<jobs::JobTable>,
+    schedule: LwLock<schedule::ScheduleTable>,
+    databases: LwLock<database::DatabaseList>,
 }
 
 pub struct Store {
     area: Area,
     shared: &'static Shared,
-    places: &'static [waiting::Place],
+    waiter_slots: &'static [waiting::WaiterSlot],
     hasher: foldhash::quality::FixedState,
 }
 
@@ -93,6 +99,19 @@ pub struct Store {
 unsafe impl Sync for Store {}
 // SAFETY: as above.
 unsafe impl Send for Store {}
+
+/// The stored results.
+#[derive(Clone, Copy)]
+pub struct Entries(&'static Store);
+
+impl std::ops::Deref for Entries {
+    type Target = Store;
+
+    #[inline]
+    fn deref(&self) -> &Store {
+        self.0
+    }
+}
 
 static STORE: OnceCell<Store> = OnceCell::new();
 
@@ -103,9 +122,31 @@ impl Store {
         STORE.get_or_try_init(|| subxact::optional(Self::attach).ok_or(())).ok()
     }
 
+    #[inline]
+    pub fn entries(&'static self) -> Entries {
+        Entries(self)
+    }
+
+    pub fn flights(&'static self) -> Flights {
+        Flights(self)
+    }
+
+    pub fn jobs(&'static self) -> Jobs {
+        Jobs(self)
+    }
+
+    pub fn schedule(&'static self) -> Schedule {
+        Schedule(self)
+    }
+
     /// Whether other backends have a store that this one has failed to attach to.
     pub fn is_out_of_reach() -> bool {
         STORE.get().is_none() && Area::exists(NAME)
+    }
+
+    /// Attaches only if another backend has made the store.
+    pub fn if_created() -> Option<&'static Self> {
+        Area::exists(NAME).then(Self::get)?
     }
 
     pub fn if_attached() -> Option<&'static Self> {
@@ -122,24 +163,24 @@ impl Store {
         // A FATAL error runs no destructor, and others may be waiting for this process.
         process::on_exit(|| {
             if let Some(store) = STORE.get() {
-                store.abandon_own_flights();
-                store.release_own_job();
+                store.flights().abandon_own();
+                store.jobs().release_own();
             }
         });
         // SAFETY: the root is never freed, and the area stays mapped.
-        let (shared, places) = unsafe {
+        let (shared, waiter_slots) = unsafe {
             let shared = area.address::<Shared>(root);
             (&*shared, std::slice::from_raw_parts(shared.add(1).cast(), process::backend_limit()))
         };
-        Self { area, shared, places, hasher: foldhash::quality::FixedState::with_seed(shared.seed) }
+        Self { area, shared, waiter_slots, hasher: foldhash::quality::FixedState::with_seed(shared.seed) }
     }
 
     fn create_root(area: &Area) -> Pointer {
         // An allocation past the size classes starts on a page, as the padding needs.
         const { assert!(size_of::<Shared>() > LARGEST_CLASS_BYTES) };
-        let size = size_of::<Shared>() + process::backend_limit() * size_of::<waiting::Place>();
+        let size = size_of::<Shared>() + process::backend_limit() * size_of::<waiting::WaiterSlot>();
         let root = area.allocate(size).expect("a new area has no size limit");
-        // SAFETY: the allocation is ours alone, and zeros are valid for all but locks and signals.
+        // SAFETY: the allocation is ours alone, and zeros are valid for all but locks and condition variables.
         unsafe {
             area.address::<u8>(root).write_bytes(0, size);
             let shared = &mut *area.address::<Shared>(root);
@@ -147,8 +188,9 @@ impl Store {
             shared.shards.iter().for_each(|shard| shard.0.initialize(area.tranche));
             shared.flights.0.initialize(area.tranche);
             shared.jobs.initialize(area.tranche);
+            shared.schedule.initialize(area.tranche);
             shared.databases.initialize(area.tranche);
-            shared.landings.iter().chain([&shared.vacancy]).for_each(|signal| signal.initialize());
+            shared.flight_ended.iter().chain([&shared.vacancy]).for_each(|signal| signal.initialize());
         }
         root
     }

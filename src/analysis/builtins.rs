@@ -1,9 +1,14 @@
 //! What PostgreSQL's own functions do beyond computing a value from their arguments.
 //!
-//! Volatility does not say enough, so they are sorted by name. One that no pattern here knows
-//! runs uncached if it is volatile or administrative.
+//! Volatility does not say enough, so `builtins.txt` gives each a class. One that is neither listed
+//! nor immutable runs uncached.
 
-use crate::pg::sys;
+use std::collections::HashMap;
+
+use foldhash::fast::RandomState;
+use once_cell::sync::Lazy;
+
+use crate::pg::function::Function;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
@@ -37,108 +42,79 @@ pub const LOCKS_ROWS: &str = "locks rows";
 pub const CHANGES_CACHE: &str = "changes or inspects the cache";
 pub const CHANGES_STATE: &str = "changes the state of the session or server";
 
-/// The first match counts. A `*` stands for any text.
-const PATTERNS: &[(Effect, &str)] = &[
-    (Effect::Undoable(TAKES_ADVISORY_LOCKS), "pg_advisory_xact_* pg_try_advisory_xact_*"),
-    (Effect::Lasting(TAKES_ADVISORY_LOCKS), "pg_advisory_* pg_try_advisory_*"),
-    (Effect::Undoable(CHANGES_SETTINGS), "set_config"),
-    (Effect::Undoable(NOTIFIES), "pg_notify"),
-    (
-        Effect::Lasting(MODIFIES_DATA),
-        "nextval setval lo_creat* lo_import lo_export lo_from_bytea lo_put lo_truncate* lo_unlink lowrite \
-         brin_*summarize_* gin_clean_pending_list pg_restore_* pg_clear_* pg_import_* pg_logical_emit_message",
-    ),
-    (
-        Effect::Lasting(CHANGES_STATE),
-        "setseed pg_cancel_backend pg_terminate_backend pg_reload_conf pg_rotate_logfile* pg_promote pg_switch_wal \
-         pg_backup_* pg_create_* pg_copy_* pg_drop_* pg_log_* pg_stat_reset* pg_wal_replay_* pg_sync_* pg_nextoid \
-         pg_replication_slot_advance pg_logical_slot_get_* pg_replication_origin_create pg_replication_origin_drop \
-         pg_replication_origin_advance pg_replication_origin_*_setup pg_replication_origin_*_reset",
-    ),
-    (
-        Effect::Connection,
-        "currval lastval pg_backend_pid inet_client_* inet_server_* current_query current_schemas system_user \
-         txid_current* pg_current_xact_id* pg_current_snapshot pg_stat_get_xact_* pg_my_temp_schema \
-         pg_is_other_temp_schema pg_trigger_depth pg_cursor pg_prepared_statement pg_listening_channels cursor_to_xml*",
-    ),
-    (Effect::ReadsNamedSetting, "current_setting"),
-    (Effect::ReadsAllSettings, "pg_show_all_settings"),
-    (Effect::ReadsSetting(SESSION_USER), "session_user"),
-    (Effect::ReadsSetting(c"client_encoding"), "pg_client_encoding *send"),
-    (Effect::ReadsSetting(c"search_path"), "current_schema"),
-    (Effect::TransactionTime, "now transaction_timestamp statement_timestamp age"),
-    (Effect::ReadsRoles, "pg_has_role pg_get_userbyid regrole* to_regrole aclitem*"),
-    (Effect::RunsSql, "query_to_xml* table_to_xml ts_stat ts_rewrite"),
-    (
-        Effect::ReadsTextSearch,
-        "*to_tsvector *to_tsquery ts_headline ts_lexize ts_debug ts_match_tt ts_match_tq get_current_ts_config \
-         regconfig* regdictionary*",
-    ),
-    (
-        Effect::Lookup,
-        "has_*_privilege row_security_active to_reg* regclass* regproc* regoper* regtype* regnamespace* regcollation* \
-         *_description format_type oidvectortypes *_to_xml* lo_* loread",
-    ),
-    (Effect::Statistics, "pg_stat_get_*"),
-    (
-        Effect::Varies,
-        "random* gen_random_uuid uuidv* array_shuffle array_sample clock_timestamp timeofday bernoulli system \
-         pg_sleep* pg_timezone_* pg_postmaster_start_time pg_column_size pg_typeof",
-    ),
-    (
-        Effect::ServerState,
-        "pg_*_size pg_lock_status pg_blocking_pids pg_is_in_recovery pg_*_lsn pg_last_xact_replay_timestamp",
-    ),
-    // Reading text as a date or time, or as what can contain one, understands 'now' and 'today'.
-    (Effect::Varies, "*_in *_recv json*_populate_* json*_to_record* jsonb_path_*_tz"),
-    (
-        Effect::None,
-        "*_out timestamp timestamptz timestamp_* timestamptz_* date date_* interval_* make_timestamptz extract \
-         generate_series in_range overlaps to_char to_number to_date to_timestamp numeric money time length \
-         concat concat_ws format quote_* textanycat anytextcat array_to_* convert* to_json* row_to_json \
-         json_* jsonb_* enum_* current_user current_database getpgusername",
-    ),
-];
-
-fn matches(pattern: &str, name: &[u8]) -> bool {
-    let Some((head, tail)) = pattern.split_once('*') else { return pattern.as_bytes() == name };
-    name.strip_prefix(head.as_bytes()).is_some_and(|rest| (0..=rest.len()).any(|skip| matches(tail, &rest[skip..])))
-}
-
-pub fn effect(name: &[u8], volatility: u8) -> Effect {
-    let is_immutable = volatility == sys::PROVOLATILE_IMMUTABLE;
-    // Text search counts as immutable although its dictionaries can be altered.
-    let applies = |effect: Effect| !is_immutable || effect == Effect::ReadsTextSearch;
-    let mut candidates = PATTERNS.iter().filter(|(effect, _)| applies(*effect));
-    match candidates.find(|(_, patterns)| patterns.split_whitespace().any(|pattern| matches(pattern, name))) {
-        Some((Effect::None, _)) if volatility == sys::PROVOLATILE_VOLATILE => Effect::Lookup,
-        Some((effect, _)) => *effect,
-        None if is_immutable => Effect::None,
-        None if volatility == sys::PROVOLATILE_VOLATILE || name.starts_with(b"pg_") => Effect::Lookup,
-        None => Effect::Varies,
+fn effect_of_class(class: &str) -> Effect {
+    match class {
+        "none" => Effect::None,
+        "varies" => Effect::Varies,
+        "transaction_time" => Effect::TransactionTime,
+        "server_state" => Effect::ServerState,
+        "statistics" => Effect::Statistics,
+        "named_setting" => Effect::ReadsNamedSetting,
+        "all_settings" => Effect::ReadsAllSettings,
+        "session_user" => Effect::ReadsSetting(SESSION_USER),
+        "client_encoding" => Effect::ReadsSetting(c"client_encoding"),
+        "search_path" => Effect::ReadsSetting(c"search_path"),
+        "roles" => Effect::ReadsRoles,
+        "text_search" => Effect::ReadsTextSearch,
+        "runs_sql" => Effect::RunsSql,
+        "connection" => Effect::Connection,
+        "lookup" | "immutable_lookup" => Effect::Lookup,
+        "undoable_lock" => Effect::Undoable(TAKES_ADVISORY_LOCKS),
+        "undoable_setting" => Effect::Undoable(CHANGES_SETTINGS),
+        "undoable_notification" => Effect::Undoable(NOTIFIES),
+        "lasting_lock" => Effect::Lasting(TAKES_ADVISORY_LOCKS),
+        "lasting_write" => Effect::Lasting(MODIFIES_DATA),
+        "lasting_state" => Effect::Lasting(CHANGES_STATE),
+        _ => panic!("unknown class {class} of built-in functions"),
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The overloads that a word of the list covers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Overloads {
+    WithOid(u32),
+    WithResult(u32),
+    All,
+    NotImmutable,
+}
 
-    #[test]
-    fn sorts_by_name_and_volatility() {
-        let cases = [
-            ("regexp_replace", b'i', Effect::None),
-            ("to_char", b's', Effect::None),
-            ("now", b's', Effect::TransactionTime),
-            ("timestamptz_in", b's', Effect::Varies),
-            ("to_tsvector", b'i', Effect::ReadsTextSearch),
-            ("pg_try_advisory_xact_lock_shared", b'v', Effect::Undoable(TAKES_ADVISORY_LOCKS)),
-            ("pg_try_advisory_lock", b'v', Effect::Lasting(TAKES_ADVISORY_LOCKS)),
-            ("has_any_column_privilege", b's', Effect::Lookup),
-            ("pg_function_of_a_later_release", b's', Effect::Lookup),
-            ("function_of_a_later_release", b'v', Effect::Lookup),
-        ];
-        for (name, volatility, expected) in cases {
-            assert_eq!(effect(name.as_bytes(), volatility), expected, "{name}");
-        }
+static LIST: Lazy<HashMap<(&[u8], Overloads), Effect, RandomState>> = Lazy::new(|| {
+    let (mut list, mut class) = (HashMap::default(), "");
+    for word in
+        include_str!("builtins.txt").lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
+    {
+        let numbered = |mark| word.split_once(mark).map(|(name, number)| (name, number.parse().expect("an oid")));
+        let (name, overloads) = match (numbered('#'), numbered('/')) {
+            _ if word.starts_with('[') => {
+                class = word.trim_matches(['[', ']']);
+                continue;
+            }
+            (Some((name, id)), _) => (name, Overloads::WithOid(id)),
+            (_, Some((name, result))) => (name, Overloads::WithResult(result)),
+            _ if matches!(class, "text_search" | "immutable_lookup") => (word, Overloads::All),
+            _ => (word, Overloads::NotImmutable),
+        };
+        list.insert((name.as_bytes(), overloads), effect_of_class(class));
     }
+    list
+});
+
+fn find(function: &Function) -> Option<Effect> {
+    let exact = [
+        Overloads::WithOid(function.oid.to_u32()),
+        Overloads::WithResult(function.prorettype.to_u32()),
+        Overloads::All,
+    ];
+    let mut candidates = exact.into_iter().chain((!function.is_immutable()).then_some(Overloads::NotImmutable));
+    let list: &HashMap<(&[u8], _), _, _> = &LIST;
+    candidates.find_map(|overloads| list.get(&(function.name().to_bytes(), overloads)).copied())
+}
+
+#[cfg(any(test, feature = "pg_test"))]
+pub fn is_listed(function: &Function) -> bool {
+    find(function).is_some()
+}
+
+pub fn effect(function: &Function) -> Effect {
+    find(function).unwrap_or(if function.is_immutable() { Effect::None } else { Effect::Lookup })
 }

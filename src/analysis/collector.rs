@@ -4,7 +4,7 @@
 //! Each object is stamped before it is read, so a change made meanwhile leaves an old stamp, which
 //! matches nothing, and never a new stamp on an old result.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::CString;
 use std::hash::Hash;
 
@@ -14,9 +14,10 @@ use super::builtins::SESSION_USER;
 use super::catalogs::{self, Use};
 use super::dependency::{self, Dependency, Resolution};
 use super::fingerprint::Stamps;
-use super::footprint::{Footprint, Traits};
+use super::footprint::{Footprint, Relation};
 use crate::fault::Fault;
 use crate::pg::{Oid, catalog, datum, process, xact};
+use crate::validity::Traits;
 
 /// What decides the meaning of an unqualified name.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,8 +45,10 @@ pub struct Collector {
     stamps: Stamps,
     settings: BTreeSet<CString>,
     dependencies: HashSet<Dependency, RandomState>,
-    /// Each with whether a policy reads it, and whether with its children.
-    pub(super) relations: HashSet<(Oid, bool, bool), RandomState>,
+    /// By oid.
+    relations: BTreeMap<u32, Relation>,
+    /// The addresses of the nodes whose values are object names that are never printed.
+    pub(super) unprinted: HashSet<usize, RandomState>,
     /// What is being walked is part of a row-security policy.
     pub(super) in_policy: bool,
     /// Hashes of what has been followed.
@@ -68,7 +71,8 @@ impl Collector {
             stamps: Stamps::new(),
             settings: BTreeSet::new(),
             dependencies: HashSet::default(),
-            relations: HashSet::default(),
+            relations: BTreeMap::new(),
+            unprinted: HashSet::default(),
             in_policy: false,
             followed: HashSet::default(),
             naming_types: Vec::new(),
@@ -82,12 +86,10 @@ impl Collector {
 
     /// Touches no catalog.
     pub fn finish(mut self) -> (Footprint, Stamps) {
-        let sorted = |keep: fn(bool) -> bool| {
-            let ids = self.relations.iter().filter(|(_, in_policy, _)| keep(*in_policy)).map(|(id, ..)| id.to_u32());
-            ids.collect::<BTreeSet<_>>().into_iter().map(Oid::from).collect()
-        };
-        self.footprint.relations = sorted(|_| true);
-        self.footprint.policy_relations = sorted(|in_policy| in_policy);
+        if self.side_effect.is_some() {
+            self.mark(Traits::SIDE_EFFECT);
+        }
+        self.footprint.relations = self.relations.into_values().collect();
         self.footprint.settings = self.settings.into_iter().collect();
         (self.footprint, self.stamps)
     }
@@ -103,13 +105,28 @@ impl Collector {
     /// Adds what a nested cached call uses.
     pub fn absorb(&mut self, other: &Footprint) {
         self.resolve_names_here();
-        self.mark(other.traits);
+        self.mark(other.traits - Traits::SIDE_EFFECT);
         other.stateful_function.inspect(|id| self.mark_stateful(*id));
         self.settings.extend(other.settings.iter().cloned());
-        self.relations.extend(other.relations.iter().map(|id| (*id, false, false)));
-        self.relations.extend(other.policy_relations.iter().map(|id| (*id, true, false)));
+        other.relations.iter().for_each(|relation| self.add_relation(*relation));
         for dependency in &other.dependencies {
             self.depend(*dependency);
+        }
+    }
+
+    pub(super) fn relations(&self) -> impl Iterator<Item = &Relation> {
+        self.relations.values()
+    }
+
+    pub(super) fn add_relation(&mut self, relation: Relation) {
+        self.relations.entry(relation.id.to_u32()).or_insert(relation).is_for_policy |= relation.is_for_policy;
+    }
+
+    /// Takes every table so far to have been read by a policy.
+    pub(super) fn attribute_to_policy(&mut self) {
+        self.relations.values_mut().for_each(|relation| relation.is_for_policy = true);
+        if self.traits().contains(Traits::UNTRACKED_TABLE) {
+            self.mark(Traits::UNTRACKED_POLICY);
         }
     }
 

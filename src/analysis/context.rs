@@ -3,9 +3,9 @@
 
 use std::ffi::CStr;
 
-use crate::pg::guc_snapshot::Snapshot;
 use crate::pg::hooks::Rewriters;
-use crate::pg::{Local, Oid, catalog, process, watch, xact};
+use crate::pg::setting_values::SettingValues;
+use crate::pg::{Local, Oid, catalog, process, reports, watch, xact};
 
 /// Any that this server does not have is left out. `search_path` comes last.
 pub const SETTINGS: [&CStr; 22] = [
@@ -43,8 +43,10 @@ pub struct Context {
 
 #[derive(Default)]
 struct Last {
-    settings: Snapshot,
+    settings: SettingValues,
     rewriters: Rewriters,
+    /// A computation cannot tell then whether its query sends warnings, which other callers may want.
+    drops_warnings: bool,
     role: Oid,
     path: Vec<Oid>,
     temporary_schema: Oid,
@@ -62,6 +64,7 @@ pub fn current() -> Context {
         && last.temporary_schema == temporary_schema
         && catalog::search_path_is(&last.path)
         && last.rewriters == Rewriters::current()
+        && last.drops_warnings == reports::are_warnings_dropped()
         && last.settings.is_current();
     if !is_same {
         last.update(role, &catalog::search_path(), temporary_schema);
@@ -71,7 +74,7 @@ pub fn current() -> Context {
 
 impl Last {
     fn new() -> Self {
-        Self { settings: Snapshot::of(&SETTINGS), ..Self::default() }
+        Self { settings: SettingValues::of(&SETTINGS), ..Self::default() }
     }
 
     #[cold]
@@ -81,6 +84,7 @@ impl Last {
             watch::wake_all();
         }
         (self.role, self.path, self.rewriters) = (role, path.to_vec(), Rewriters::current());
+        self.drops_warnings = reports::are_warnings_dropped();
         self.settings.update();
         let (search_path, others) = self.settings.texts().split_last().expect("every server has these");
         let mut hasher = blake3::Hasher::new();
@@ -89,7 +93,7 @@ impl Last {
             .chain(path.iter().copied())
             .flat_map(|id| id.to_u32().to_ne_bytes());
         hasher.update(&others.iter().flatten().copied().chain(self.settings.numbers()).chain(ids).collect::<Vec<u8>>());
-        hasher.update(&self.rewriters.libraries());
+        hasher.update(&self.rewriters.libraries()).update(&[self.drops_warnings.into()]);
         self.context.shared = hasher.finalize().into();
         let local = hasher.update(search_path).finalize();
         self.context.local = u128::from_ne_bytes(*local.as_bytes().first_chunk().expect("32 bytes"));

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogs::{self, Use};
 use crate::pg::catalog::{self, Cache, cache};
-use crate::pg::table::{Condition, Row, Sight, Table};
+use crate::pg::table::{Condition, Row, SnapshotKind, Table};
 use crate::pg::watch::{Topic, Watch};
 use crate::pg::{Bounded, Local, Oid, process, snapshot, sys, xact};
 
@@ -29,7 +29,7 @@ pub const DOMAIN_CONSTRAINTS: Parts = Parts(2606, 2666, c"contypid");
 impl Parts {
     pub fn of(&self, owner: Oid, visit: impl FnMut(Row)) {
         let table = Table::read(self.0.into());
-        table.scan(self.1.into(), &[Condition::oid_is(table.column(self.2), owner)], Sight::Catalog, visit);
+        table.scan(self.1.into(), &[Condition::oid_is(table.column(self.2), owner)], SnapshotKind::Catalog, visit);
     }
 }
 
@@ -43,6 +43,8 @@ pub enum Dependency {
     Relation(Oid),
     Function(Oid),
     Type(Oid),
+    /// A primary key that lets a query leave columns out of `GROUP BY`.
+    Constraint(Oid),
     /// Every row.
     Catalog(Oid),
     /// The rows that users have added to a catalog, temporary objects aside.
@@ -149,10 +151,13 @@ impl Reader {
             Dependency::Database => drop(self.note_row(cache::DATABASEOID, catalog::database(process::database()))),
             Dependency::Schema(id) => drop(self.note_row(cache::NAMESPACEOID, catalog::schema(id))),
             Dependency::Function(id) => drop(self.note_row(cache::PROCOID, catalog::function(id))),
+            Dependency::Constraint(id) => drop(self.note_row(cache::CONSTROID, catalog::constraint(id))),
             Dependency::Role(id) => self.read_role(id),
             Dependency::Relation(id) => self.read_relation(id),
             Dependency::Type(id) => self.read_type(id),
-            Dependency::Catalog(id) => self.read_catalog(id, |table, visit| table.scan_all(Sight::Catalog, visit)),
+            Dependency::Catalog(id) => {
+                self.read_catalog(id, |table, visit| table.scan_all(SnapshotKind::Catalog, visit))
+            }
             Dependency::Additions(id) => self.read_catalog(id, |table, visit| {
                 let is_temporary =
                     |row: Row| id == catalogs::PG_PROC && catalog::is_temporary_schema(row.oid(c"pronamespace"));
@@ -163,7 +168,7 @@ impl Reader {
                 });
             }),
             Dependency::Schemas => self.read_catalog(catalogs::PG_NAMESPACE, |table, visit| {
-                table.scan_all(Sight::Catalog, |row| {
+                table.scan_all(SnapshotKind::Catalog, |row| {
                     if !catalog::is_temporary_schema(row.oid(c"oid")) {
                         visit(row)
                     }

@@ -4,7 +4,6 @@ use super::builtins::{self, CHANGES_CACHE, Effect};
 use super::catalogs;
 use super::collector::Collector;
 use super::dependency::{Dependency, Resolution};
-use super::footprint::Traits;
 use super::statement;
 use super::types::Origin;
 use crate::fault::Fault;
@@ -12,6 +11,7 @@ use crate::pg::function::{Function, Language};
 use crate::pg::memory::Arena;
 use crate::pg::node::{self, Node};
 use crate::pg::{Oid, catalog, datum, error, parser, scanner, sys};
+use crate::validity::Traits;
 
 /// Our functions that read through the cache. They tell an enclosing computation what they use.
 const READERS: [&[u8]; 4] = [b"cache_get_or_compute", b"cache_json", b"cache_rows", b"cache_rows_as"];
@@ -38,9 +38,7 @@ enum Kind {
 fn kind_of(function: &Function) -> Kind {
     let is_stateless = function.is_immutable() || function.is_parallel_safe();
     match function.language() {
-        _ if catalog::is_built_in(function.oid) => {
-            Kind::Listed(builtins::effect(function.name().to_bytes(), function.provolatile as u8))
-        }
+        _ if catalog::is_built_in(function.oid) => Kind::Listed(builtins::effect(function)),
         Language::Internal => match function.built_in_original() {
             Some(original) => kind_of(&original),
             // An aggregate, whose parts are followed.
@@ -85,7 +83,7 @@ impl Collector {
     }
 
     pub(super) fn call_unless_known(&mut self, id: Oid) {
-        if !self.depends_on(Dependency::Function(id)) {
+        if self.follow_here(("called", id)) {
             self.call(id, None);
         }
     }
@@ -105,7 +103,8 @@ impl Collector {
         error::check_stack_depth();
         let Some(function) = self.use_function(id) else { return };
         self.walk_defaults(&function, call);
-        if !catalog::is_built_in(id) && self.follow(("signature", id)) {
+        if !catalog::is_built_in(id) && self.follow_here(("signature", id)) {
+            self.follow_here(("called", id));
             function.signature_types().into_iter().for_each(|type_id| self.use_type(type_id, Origin::Made));
             function.aggregate_parts().inspect(|parts| self.call_aggregate(&function, parts));
         }
@@ -148,7 +147,9 @@ impl Collector {
     /// The planner fills in the arguments that a call leaves out, so they are not in its tree.
     fn walk_defaults(&mut self, function: &Function, call: Option<Node>) {
         let given = node::items(call.and_then(|call| call.get::<sys::FuncExpr>()?.arguments())).count();
-        if function.pronargdefaults > 0 && given < function.pronargs as usize && self.follow(("defaults", function.oid))
+        if function.pronargdefaults > 0
+            && given < function.pronargs as usize
+            && self.follow_here(("defaults", function.oid))
         {
             function.defaults(&Arena::new()).inspect(|defaults| self.walk(*defaults));
         }
@@ -197,7 +198,9 @@ impl Collector {
     }
 
     fn call_listed(&mut self, function: &Function, effect: Effect, call: Option<Node>) {
-        if !function.is_immutable() && function.signature_types().into_iter().any(catalog::is_pseudo_type) {
+        // `jsonb_object_agg` prints its values although it is labelled immutable.
+        let may_convert = !function.is_immutable() || function.prorettype == sys::JSONBOID;
+        if may_convert && function.signature_types().into_iter().any(catalog::is_pseudo_type) {
             self.convert_values();
         }
         let mut depend_on = |catalogs: &[Oid]| catalogs.iter().for_each(|id| _ = self.depend(Dependency::Catalog(*id)));
@@ -208,8 +211,6 @@ impl Collector {
                 depend_on(&[catalogs::PG_TS_CONFIG, catalogs::PG_TS_CONFIG_MAP, catalogs::PG_TS_DICT]);
                 self.depend(Dependency::Schemas);
             }
-            // With a timestamp, `timezone` is as steady as the rest; with a time it takes today's offset.
-            Effect::Varies if function.name() == c"timezone" && function.prorettype != sys::TIMETZOID => {}
             Effect::Varies => self.mark(Traits::VARIES),
             Effect::TransactionTime => self.mark(Traits::VARIES | Traits::TRANSACTION_TIME),
             Effect::ServerState => self.mark(Traits::VARIES | Traits::UNTRACKED),
@@ -279,14 +280,19 @@ impl Collector {
     }
 }
 
-/// The types, and the tables' row types, that any name in a PL/pgSQL function's declarations could mean.
+/// The types, and the tables' row types, that a PL/pgSQL function's declarations could name.
 fn declared_types(function: &Function) -> Vec<Oid> {
     let source = datum::c_string(function.source());
     let words: Vec<&[u8]> = scanner::tokens(&source).into_iter().map(|token| &source.to_bytes()[token]).collect();
-    let (mut types, mut is_declaring) = (Vec::new(), false);
-    for (index, word) in words.iter().enumerate() {
-        is_declaring = word.eq_ignore_ascii_case(b"declare") || (is_declaring && !word.eq_ignore_ascii_case(b"begin"));
-        if let Some(name) = scanner::identifier(word).filter(|_| is_declaring) {
+    let is_among = |word: &[u8], list: &[&str]| list.iter().any(|other| word.eq_ignore_ascii_case(other.as_bytes()));
+    let (mut types, mut is_declaring, mut is_in_type) = (Vec::new(), false, false);
+    for (index, word) in words.iter().enumerate().skip(1) {
+        // The name of a variable, or of a cursor's argument.
+        let is_name =
+            is_among(words[index - 1], &["declare", ";"]) || (is_in_type && is_among(words[index - 1], &["(", ","]));
+        is_declaring = (is_declaring || is_among(words[index - 1], &["declare"])) && !is_among(word, &["begin"]);
+        is_in_type = is_declaring && (is_name || (is_in_type && !is_among(word, &[":=", "=", "default", "for", "is"])));
+        if let Some(name) = scanner::identifier(word).filter(|_| is_in_type && !is_name) {
             let schema = index.checked_sub(2).filter(|before| words[before + 1] == b".");
             types.extend(parser::find_type(
                 schema.and_then(|before| scanner::identifier(words[before])).as_deref(),

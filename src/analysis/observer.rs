@@ -3,7 +3,7 @@
 //! A side effect counts when it is about to happen, not when its statement is parsed, since a
 //! checker such as plpgsql_check parses the branches that are not taken.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use foldhash::fast::RandomState;
@@ -11,7 +11,7 @@ use foldhash::fast::RandomState;
 use super::builtins::{LOCKS_ROWS, MODIFIES_DATA};
 use super::collector::Collector;
 use super::dependency::Dependency;
-use super::footprint::{Footprint, Traits};
+use super::footprint::Footprint;
 use super::observation::Observation;
 use super::query::Analysis;
 use super::types::Origin;
@@ -24,7 +24,8 @@ use crate::pg::memory::Arena;
 use crate::pg::node::Node;
 use crate::pg::permissions::{self, Read};
 use crate::pg::reports::{self, Reports};
-use crate::pg::{Oid, catalog, error, parser, snapshot, sys};
+use crate::pg::{Oid, catalog, error, parser, snapshot, sys, xact};
+use crate::validity::{self, Rows, Traits};
 
 /// What becomes of a side effect in an opaque function.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +134,10 @@ impl Observer {
     /// The statement must run whether or not it can be followed.
     fn collect(&mut self, follow: impl FnOnce(&mut Collector)) {
         let Some(collector) = &mut self.collector else { return };
+        // Following takes a subtransaction, which a parallel operation forbids.
+        if xact::in_parallel_mode() {
+            return collector.mark(Traits::LOOKUP);
+        }
         collector.in_policy = false;
         let outcome = error::catch(|| {
             reports::silenced(|| {
@@ -143,7 +148,7 @@ impl Observer {
         if let Err(error) = outcome {
             collector.mark(Traits::LOOKUP);
             // Only a trial, which has been rolled back, waits for locks.
-            if !(error.is_lock_timeout() && crate::pg::xact::in_recovery()) {
+            if !(error.is_lock_timeout() && xact::in_recovery()) {
                 error.raise();
             }
         }
@@ -151,7 +156,7 @@ impl Observer {
 
     fn see_query(&mut self, query: Node) {
         let is_select = query.get::<sys::Query>().is_some_and(|query| query.commandType == sys::CmdType::CMD_SELECT);
-        if is_select && self.collector.is_some() {
+        if is_select && self.collector.is_some() && !self.has_seen_side_effect() {
             let arena = Arena::new();
             let rewritten = parser::rewrite(&arena, query);
             self.collect(|collector| rewritten.into_iter().for_each(|query| collector.walk(query)));
@@ -161,7 +166,7 @@ impl Observer {
     fn see_plan(&mut self, plan: Plan) {
         self.see_reads(permissions::reads(plan));
         let footprint = &self.analysis.footprint;
-        self.scanned.extend(plan.relations().filter(|id| !footprint.has_relation(*id)));
+        self.scanned.extend(plan.relations().filter(|id| footprint.relation(*id).is_none()));
         if plan.modifies_data() {
             self.see_side_effect(&(Fault::SideEffect { does: MODIFIES_DATA, how: b"a write"[..].into() }, false));
         } else if plan.locks_rows() {
@@ -211,13 +216,21 @@ impl Observer {
         self.findings.is_outdated |= writers.copied().any(snapshot::misses);
     }
 
-    /// The relations that opaque functions have read, and those among them that may be read for a policy.
-    pub fn policy_relations(&self) -> [Vec<Oid>; 2] {
-        let Some(collector) = &self.collector else { return Default::default() };
-        let is_opaque = collector.traits().contains(Traits::OPAQUE_POLICY);
-        [true, is_opaque].map(|wants_all| {
-            collector.relations.iter().filter(|(_, in_policy, _)| wants_all || *in_policy).map(|(id, ..)| *id).collect()
-        })
+    /// The tables that policies have read, or may have.
+    pub fn policy_reads(&mut self) -> BTreeSet<validity::Read> {
+        self.attribute_to_policy();
+        let observed = self.collector.iter().flat_map(Collector::relations);
+        let relations = self.analysis.footprint.relations.iter().chain(observed);
+        relations.filter(|relation| relation.is_for_policy).filter_map(|relation| relation.read(Rows::All)).collect()
+    }
+
+    /// Which of the observed tables a policy's opaque function read cannot be told.
+    fn attribute_to_policy(&mut self) {
+        let known = self.analysis.footprint.traits;
+        self.collector
+            .iter_mut()
+            .filter(|seen| (known | seen.traits()).contains(Traits::OPAQUE_POLICY))
+            .for_each(Collector::attribute_to_policy);
     }
 
     /// Touches no catalog. `reports` are those made while the query ran, and `has_failed` says
@@ -228,6 +241,7 @@ impl Observer {
             self.findings.side_effect.get_or_insert(Fault::SideEffect { does: MODIFIES_DATA, how });
         }
         self.findings.has_warned |= reports.has_warning;
+        self.attribute_to_policy();
         self.findings.observation = self.collector.map(|mut collector| {
             // A function that goes on after an error has learned something. Unless that was about a
             // value or an unset setting, no dependency records it.
@@ -239,6 +253,8 @@ impl Observer {
             if !has_failed && !reports.errors.iter().all(is_recorded) {
                 collector.mark(Traits::LOOKUP);
             }
+            // Whether one has happened is known, so one that a statement only contains does not count.
+            collector.side_effect = None;
             Observation::from(collector)
         });
         self.findings

@@ -12,7 +12,7 @@ fn defines_order_or_equality(method: Oid) -> bool {
 
 impl Collector {
     pub(super) fn use_operator(&mut self, id: Oid) {
-        if catalog::is_built_in(id) || !self.follow(("operator", id)) {
+        if catalog::is_built_in(id) || !self.follow_here(("operator", id)) {
             return;
         }
         let Some(operator) = catalog::operator(id) else { return };
@@ -31,7 +31,7 @@ impl Collector {
     }
 
     pub(super) fn use_operator_family(&mut self, id: Oid) {
-        if !self.follow(("family", id)) {
+        if !self.follow_here(("family", id)) {
             return;
         }
         if catalog::family_methods(id).iter().all(|(_, method)| defines_order_or_equality(*method)) {

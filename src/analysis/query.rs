@@ -7,7 +7,7 @@ use super::collector::Collector;
 use super::context::{self, Context};
 use super::dependency::{self, Dependency};
 use super::fingerprint::Stamps;
-use super::footprint::{Footprint, Traits};
+use super::footprint::Footprint;
 use super::params::Params;
 use super::printing;
 use super::statement::{self, Parsed, Statement};
@@ -17,6 +17,7 @@ use crate::pg::memory::Arena;
 use crate::pg::node::Node;
 use crate::pg::tuple::Column;
 use crate::pg::{Oid, sys, xact};
+use crate::validity::Traits;
 
 /// Has nothing of the query's text, so texts that use the same things can share one.
 pub struct Analysis {
@@ -39,18 +40,17 @@ impl Analysis {
         let (collector, arena) = (Collector::new(), Arena::new());
         let statement = Statement::parse(&arena, text);
         let survey = statement::survey(statement.raw);
-        let param_count = survey.param_uses.len();
+        let param_count = survey.params.iter().map(|param| param.index + 1).max().unwrap_or(0);
         if param_count != params.values.len() {
             // An untyped NULL is how a driver leaves the argument out.
             let is_left_out =
-                matches!(&params.values[..], [only] if only.type_id == sys::UNKNOWNOID && only.image.is_none());
+                matches!(&params.values[..], [only] if only.type_id() == sys::UNKNOWNOID && only.image().is_none());
             if param_count > 0 || !is_left_out {
                 Fault::ParameterCount { expected: param_count, given: params.values.len() }.raise();
             }
         }
         let none = Params::default();
-        let (query, param_types) =
-            if param_count == 0 { &none } else { params }.resolve(&statement, &survey.param_uses);
+        let (query, param_types) = if param_count == 0 { &none } else { params }.resolve(&statement, &survey.params);
         Self::new(collector, query, survey.names_a_moment, param_types, params, context)
     }
 
@@ -79,11 +79,11 @@ impl Analysis {
         }
         let columns = columns_of(query);
         columns.iter().for_each(|column| collector.use_type(column.type_id, Origin::Passed));
-        let side_effect = collector.side_effect.take();
+        let side_effect = collector.side_effect.clone();
         let (footprint, stamps) = collector.finish();
-        let Footprint { traits, relations, policy_relations, settings, .. } = &footprint;
+        let Footprint { traits, relations, settings, .. } = &footprint;
         Self {
-            shape: dependency::hash((&columns, traits, relations, policy_relations, settings, &param_types)),
+            shape: dependency::hash((&columns, traits, relations, settings, &param_types)),
             prints_alike: columns.iter().all(|column| printing::prints_alike(column.type_id)),
             columns: columns.into(),
             context: context.local,

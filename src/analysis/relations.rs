@@ -3,8 +3,9 @@
 use super::catalogs;
 use super::collector::Collector;
 use super::dependency::{Dependency, Resolution};
-use super::footprint::Traits;
+use super::footprint::Relation;
 use crate::pg::{Oid, catalog, error, sys};
+use crate::validity::Traits;
 
 /// The table access method whose writes are known to show in a transaction's statistics.
 const HEAP: Oid = Oid::from_u32(2);
@@ -14,7 +15,7 @@ impl Collector {
         let mut pending = vec![root];
         while let Some(id) = pending.pop() {
             error::check_for_interrupts();
-            if self.relations.insert((id, self.in_policy, with_children)) && self.read_one(id) && with_children {
+            if self.follow(("relation", id, with_children)) && self.read_one(id) && with_children {
                 pending.extend(catalog::children(id));
             }
         }
@@ -54,8 +55,11 @@ impl Collector {
             _ => false,
         };
         if !is_tracked {
-            self.mark(if self.in_policy { Traits::UNTRACKED | Traits::UNTRACKED_POLICY } else { Traits::UNTRACKED });
+            self.mark(Traits::UNTRACKED | Traits::UNTRACKED_TABLE);
+            self.mark(if self.in_policy { Traits::UNTRACKED_POLICY } else { Traits::empty() });
         }
+        let storage = catalog::storage(id).filter(|_| is_tracked && !catalog::is_built_in(id)).unwrap_or(0);
+        self.add_relation(Relation { id, storage, is_for_policy: self.in_policy });
         relation.relhassubclass
     }
 

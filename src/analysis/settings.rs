@@ -5,9 +5,10 @@ use std::ffi::CStr;
 use smallvec::{Array, SmallVec};
 
 use super::builtins::SESSION_USER;
-use super::footprint::{Footprint, Traits};
-use crate::pg::guc::{self, Setting};
-use crate::pg::{catalog, process};
+use super::footprint::Footprint;
+use crate::pg::settings::{self, Setting};
+use crate::pg::{catalog, guc, process};
+use crate::validity::Traits;
 
 const READS_UNNAMED: Traits = Traits::OPAQUE.union(Traits::ANY_CUSTOM_SETTING).union(Traits::ANY_BUILT_IN_SETTING);
 
@@ -54,10 +55,10 @@ fn append_unnamed(out: &mut SmallVec<impl Array<Item = u8>>, traits: Traits, is_
     let is_theirs = |setting: Setting| setting.is_custom() && !setting.name().to_bytes().starts_with(b"pg_stampede.");
     if traits.contains(Traits::ANY_CUSTOM_SETTING) && !is_scoped {
         // Reading one that was once set gives '' and not NULL, so being there counts.
-        let present = guc::all().into_iter().filter(|setting| setting.is_changed() || setting.is_undeclared());
+        let present = settings::all().into_iter().filter(|setting| setting.is_changed() || setting.is_undeclared());
         names.extend(present.filter(|setting| is_theirs(*setting)).map(Setting::name));
     } else if traits.contains(Traits::OPAQUE) && !is_scoped {
-        guc::for_each_changed(|setting| {
+        settings::for_each_changed(|setting| {
             if is_theirs(setting)
                 && guc::with_value(setting.name(), |value| value.is_some_and(|value| !value.is_empty()))
             {
@@ -66,12 +67,12 @@ fn append_unnamed(out: &mut SmallVec<impl Array<Item = u8>>, traits: Traits, is_
         });
     }
     if traits.contains(Traits::EXTENSION_CODE) {
-        guc::for_each_changed(|setting| {
+        settings::for_each_changed(|setting| {
             names.extend((is_theirs(setting) && !setting.is_undeclared()).then(|| setting.name()))
         });
     }
     if traits.contains(Traits::ANY_BUILT_IN_SETTING) {
-        guc::for_each_changed(|setting| names.extend((!setting.is_custom()).then(|| setting.name())));
+        settings::for_each_changed(|setting| names.extend((!setting.is_custom()).then(|| setting.name())));
     }
     names.sort_unstable();
     names.dedup();

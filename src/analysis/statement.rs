@@ -10,7 +10,7 @@ use crate::fault::Fault;
 use crate::pg::memory::Arena;
 use crate::pg::node::{self, Node, Typed};
 use crate::pg::parser::{self, RawStatement};
-use crate::pg::{Oid, sys};
+use crate::pg::{Oid, compat, sys};
 
 /// As many as the protocol can bind.
 const PARAM_LIMIT: usize = u16::MAX as usize;
@@ -32,11 +32,20 @@ pub struct Parsed<'tree> {
 /// A hash of all in which two trees of one text can differ.
 pub fn tree_hash(query: Node) -> u64 {
     use sys::NodeTag::*;
+    let is_cast = |tag| {
+        matches!(tag, T_RelabelType | T_CoerceViaIO | T_CoerceToDomain | T_ArrayCoerceExpr | T_ConvertRowtypeExpr)
+    };
     let (mut hasher, mut pending) = (const { FixedState::with_seed(0) }.build_hasher(), vec![query]);
     while let Some(node) = pending.pop() {
         hasher.write_u32(node.tag() as u32);
         if let Some(constant) = node.get::<sys::Const>() {
-            (constant.consttype, constant.bytes()).hash(&mut hasher);
+            (constant.consttype, constant.consttypmod, constant.constcollid, constant.bytes()).hash(&mut hasher);
+        } else if let Some(column) = node.get::<sys::Var>() {
+            (column.varno, column.varattno, column.vartype, column.vartypmod, column.varcollid).hash(&mut hasher);
+        } else if let Some(field) = node.get::<sys::FieldSelect>() {
+            (field.fieldnum, field.resulttype, field.resulttypmod).hash(&mut hasher);
+        } else if let Some(sample) = node.get::<sys::TableSampleClause>() {
+            sample.tsmhandler.hash(&mut hasher);
         } else if let Some(entry) = node.get::<sys::RangeTblEntry>() {
             entry.relid.hash(&mut hasher);
         } else if let Some(call) = node.get::<sys::FuncExpr>() {
@@ -45,9 +54,12 @@ pub fn tree_hash(query: Node) -> u64 {
             collate.collOid.hash(&mut hasher);
         } else if matches!(node.tag(), T_Aggref | T_WindowFunc) {
             node.functions().hash(&mut hasher);
-        } else if matches!(node.tag(), T_RelabelType | T_CoerceViaIO | T_CoerceToDomain | T_RowExpr | T_ArrayExpr) {
-            node.expression_type().hash(&mut hasher);
-        } else if node.tag() != T_Var {
+        } else if is_cast(node.tag())
+            || matches!(node.tag(), T_RowExpr | T_ArrayExpr)
+            || compat::is_sql_json(node.tag())
+        {
+            (node.expression_type(), node.expression_typmod()).hash(&mut hasher);
+        } else {
             node.operators().for_each(|operator| operator.hash(&mut hasher));
         }
         node.append_children(&mut pending);
@@ -67,11 +79,18 @@ pub(super) fn names_a_moment(literal: &[u8]) -> bool {
     words.any(|word| MOMENTS.iter().any(|moment| word.eq_ignore_ascii_case(moment)))
 }
 
+/// A place where `$1`, `$2` or the like occurs.
+pub struct ParamUse {
+    /// From zero.
+    pub index: usize,
+    /// In bytes.
+    pub location: usize,
+}
+
 /// What can be seen of a statement before its names are resolved.
 #[derive(Default)]
 pub struct Survey {
-    /// How often each of `$1`, `$2` and so on occurs, up to the highest.
-    pub param_uses: Vec<usize>,
+    pub params: Vec<ParamUse>,
     pub names_a_moment: bool,
 }
 
@@ -84,8 +103,9 @@ pub fn survey(statement: RawStatement) -> Survey {
             if number > PARAM_LIMIT {
                 Fault::TooMany { what: "parameters", limit: PARAM_LIMIT }.raise();
             }
-            found.param_uses.resize(found.param_uses.len().max(number), 0);
-            number.checked_sub(1).inspect(|index| found.param_uses[*index] += 1);
+            found
+                .params
+                .extend(number.checked_sub(1).map(|index| ParamUse { index, location: param.location as usize }));
         }
         found.names_a_moment |= node.string_literal().is_some_and(names_a_moment);
         node.append_raw_children(&mut pending);
@@ -96,7 +116,7 @@ pub fn survey(statement: RawStatement) -> Survey {
 /// The only statement in `text`, which must be a `SELECT`.
 pub struct Statement<'tree> {
     arena: &'tree Arena,
-    text: &'tree CStr,
+    pub(super) text: &'tree CStr,
     pub(super) raw: RawStatement<'tree>,
 }
 

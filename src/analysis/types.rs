@@ -6,10 +6,10 @@
 use super::catalogs;
 use super::collector::Collector;
 use super::dependency::{DOMAIN_CONSTRAINTS, Dependency, Resolution};
-use super::footprint::Traits;
 use super::printing;
 use crate::pg::memory::Arena;
 use crate::pg::{Oid, catalog, sys};
+use crate::validity::Traits;
 
 /// How a query comes by a value.
 #[derive(Clone, Copy, PartialEq, Hash)]
@@ -67,7 +67,10 @@ impl Collector {
         if origin != Origin::Passed && data_type.typtype as u8 == sys::TYPTYPE_DOMAIN {
             let (arena, mut checks) = (Arena::new(), Vec::new());
             DOMAIN_CONSTRAINTS.of(id, |row| checks.extend(row.tree(&arena, c"conbin")));
-            checks.into_iter().for_each(|check| self.walk(check));
+            for check in checks {
+                self.mark(Traits::DOMAIN_CHECK);
+                self.walk(check);
+            }
         }
     }
 

@@ -4,11 +4,12 @@ use super::builtins::{self, CHANGES_SETTINGS, CHANGES_STATE, LOCKS_ROWS, MODIFIE
 use super::catalogs;
 use super::collector::Collector;
 use super::dependency::Dependency;
-use super::footprint::Traits;
 use super::types::Origin;
 use crate::fault::Fault;
+use crate::pg::function::Function;
 use crate::pg::node::{self, Node, Typed};
-use crate::pg::{Oid, compat, error, sys};
+use crate::pg::{Oid, catalog, compat, error, sys};
+use crate::validity::Traits;
 
 /// What running a utility statement does besides giving rows, and whether a rollback undoes that.
 pub(super) fn utility_side_effect(statement: Node) -> Option<(Fault, bool)> {
@@ -59,6 +60,7 @@ impl Collector {
         if query.hasRowSecurity {
             self.mark(Traits::ROW_SECURITY);
         }
+        node::oid_items(query.constraints()).into_iter().for_each(|id| _ = self.depend(Dependency::Constraint(id)));
         let (does, how): (_, &[u8]) = match query.commandType {
             sys::CmdType::CMD_INSERT => (MODIFIES_DATA, b"an INSERT"),
             sys::CmdType::CMD_UPDATE => (MODIFIES_DATA, b"an UPDATE"),
@@ -99,6 +101,10 @@ impl Collector {
         use sys::NodeTag::*;
         node.functions().into_iter().for_each(|function| self.call(function, Some(node)));
         node.operators().for_each(|operator| self.use_operator(operator));
+        self.note_unprinted_arguments(node);
+        if !self.unprinted.is_empty() && self.unprinted.remove(&node.as_ptr::<()>().addr()) {
+            return self.visit_unprinted_name(node);
+        }
         // Every other node has the type of a node below it, or a built-in one.
         match node.tag() {
             T_Var | T_Aggref | T_WindowFunc | T_FieldSelect | T_RelabelType | T_ConvertRowtypeExpr => {
@@ -138,6 +144,32 @@ impl Collector {
             self.read_as_text(&[node.expression_type()]);
         } else if compat::is_json_constructor(node.tag()) {
             self.convert_values();
+        }
+    }
+
+    /// A `regclass` or `regtype` that is compared, or given to a built-in function, goes as a number.
+    fn note_unprinted_arguments(&mut self, node: Node) {
+        let takes_numbers = |call: &Typed<sys::FuncExpr>| {
+            let is_typed = |function: Function| !function.signature_types().into_iter().any(catalog::is_pseudo_type);
+            catalog::is_built_in(call.funcid) && catalog::function(call.funcid).is_some_and(is_typed)
+        };
+        let as_oid = node.get::<sys::RelabelType>().filter(|cast| cast.resulttype == sys::OIDOID);
+        let passed = node::items(node.get::<sys::FuncExpr>().filter(takes_numbers).and_then(|call| call.arguments()));
+        let is_name = |value: &Node| {
+            matches!(value.tag(), sys::NodeTag::T_Const | sys::NodeTag::T_FuncExpr)
+                && matches!(value.expression_type(), sys::REGCLASSOID | sys::REGTYPEOID)
+        };
+        let names = as_oid.and_then(|cast| cast.argument()).into_iter().chain(passed).filter(is_name);
+        self.unprinted.extend(names.map(|name| name.as_ptr::<()>().addr()));
+    }
+
+    fn visit_unprinted_name(&mut self, node: Node) {
+        self.mark(Traits::VARIES);
+        if let Some(constant) = node.get::<sys::Const>().filter(|constant| !constant.constisnull) {
+            match (constant.consttype, Oid::from(constant.constvalue.value() as u32)) {
+                (sys::REGCLASSOID, id) => self.use_relation_name(id),
+                (_, id) => self.use_type(id, Origin::Passed),
+            }
         }
     }
 

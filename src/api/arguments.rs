@@ -1,10 +1,10 @@
 //! The arguments that all calls with a query share.
 
 use crate::analysis::Params;
-use crate::engine::{self, Request};
 use crate::fault::Fault;
 use crate::pg::fmgr::Arguments;
-use crate::policy::options::OPTIONS;
+use crate::request::Request;
+use crate::rules;
 
 const KEY: usize = 0;
 const QUERY: usize = 1;
@@ -12,8 +12,6 @@ const TTL: usize = 2;
 const PARAMS: usize = 3;
 const TAGS: usize = 4;
 const SCOPE: usize = 5;
-/// The options after `ttl` follow, and then a function's own arguments.
-pub const SHARED_COUNT: usize = SCOPE + OPTIONS.len();
 
 #[inline]
 pub fn required<T>(name: &'static str, value: Option<T>) -> T {
@@ -26,14 +24,10 @@ pub fn request(arguments: Arguments<'_>) -> Request<'_> {
         key: required("key", arguments.text(KEY)),
         query: required("query", arguments.text(QUERY)),
         parsed: None,
-        // SAFETY: the call's own expression gives the type.
-        params: unsafe { Params::from_argument(arguments.remembered_type_of(PARAMS), arguments.datum(PARAMS)) },
-        tags: if arguments.datum(TAGS).is_some() { tags(arguments) } else { Vec::new() },
+        params: Params { values: arguments.params(PARAMS) },
+        tags: arguments.texts(TAGS).map_or(Vec::new(), |tags| tags.map(|tag| required("tag", tag)).collect()),
         scope: arguments.text(SCOPE),
-        choices: engine::choices_from(|index| arguments.datum(if index == 0 { TTL } else { SCOPE + index })),
+        // The options after `ttl` follow `scope`.
+        options: rules::read_options(|place| arguments.word(if place == 0 { TTL } else { SCOPE + place })),
     }
-}
-
-fn tags(arguments: Arguments<'_>) -> Vec<&[u8]> {
-    arguments.texts(TAGS).map(|tag| required("tag", tag)).collect()
 }

@@ -1,12 +1,14 @@
 //! Changing what is cached.
 
-use super::arguments::{SHARED_COUNT, request, required};
+use super::arguments::{request, required};
+use crate::changes::Commits;
 use crate::engine::{self, Session};
 use crate::fault::Fault;
-use crate::pg::datum::Value;
-use crate::pg::fmgr::{Arguments, export};
-use crate::pg::{Datum, Oid, watch};
-use crate::store::{Label, Store, Writes};
+use crate::pg::fmgr::{Arguments, Returned, export};
+use crate::pg::watch;
+use crate::request::{ARGUMENT_COUNT, validate_handle};
+use crate::store::{Invalidation, Label};
+use crate::warm;
 
 export!(
     cache_invalidate,
@@ -16,67 +18,67 @@ export!(
     cache_clear,
     cache_stats_reset,
     cache_announce_rules,
-    cache_announce_warm_list,
-    cache_validate
+    cache_announce_warm_list
 );
 
-/// What a `void` function or a trigger returns.
-const NOTHING: Value = Value(Some(Datum::null()));
-
-fn cache_invalidate(arguments: Arguments) -> Value {
+fn cache_invalidate(arguments: Arguments) -> Returned {
     let handle = |index, what| {
-        arguments.text(index).inspect(|handle| _ = engine::objection_to_handle(what, handle).map(Fault::raise))
+        arguments.text(index).inspect(|handle| validate_handle(what, handle).unwrap_or_else(|fault| fault.raise()))
     };
     let selectors = [
         handle(0, "key").map(Label::Key),
         handle(1, "prefix").map(Label::Prefix),
         handle(2, "tag").map(Label::Tag),
-        arguments.datum(3).map(|id| Label::Relation(Oid::from(id.value() as u32))),
+        arguments.word(3).map(|id| Label::Relation(id.oid())),
     ];
     let [selector] = selectors.into_iter().flatten().collect::<Vec<_>>()[..] else { Fault::NotOneSelector.raise() };
-    engine::invalidate(selector, arguments.flag(4));
-    NOTHING
+    Session::current().invalidate(selector, arguments.flag(4));
+    Returned::NOTHING
 }
 
-fn cache_refresh(arguments: Arguments) -> Value {
-    let refresh = if arguments.flag(SHARED_COUNT) { engine::refresh_in_background } else { engine::refresh };
+fn cache_refresh(arguments: Arguments) -> Returned {
+    let refresh = if arguments.flag(ARGUMENT_COUNT) { engine::refresh_in_background } else { engine::refresh };
     refresh(&request(arguments)).is_ok().into()
 }
 
-fn cache_keep_warm(arguments: Arguments) -> Value {
-    engine::keep_warm(&request(arguments));
-    NOTHING
+fn cache_keep_warm(arguments: Arguments) -> Returned {
+    warm::keep_warm(&request(arguments));
+    Returned::NOTHING
 }
 
-fn cache_stop_warming(arguments: Arguments) -> Value {
-    engine::stop_warming(required("key", arguments.text(0))).into()
+fn cache_stop_warming(arguments: Arguments) -> Returned {
+    warm::stop_warming(required("key", arguments.text(0))).into()
 }
 
-fn cache_clear(_: Arguments) -> Value {
-    engine::clear();
-    NOTHING
+fn cache_clear(_: Arguments) -> Returned {
+    Session::current().invalidate_here(&[Invalidation::EVERYTHING]);
+    Returned::NOTHING
 }
 
-fn cache_stats_reset(_: Arguments) -> Value {
+fn cache_stats_reset(_: Arguments) -> Returned {
     if let Some(cache) = Session::current().cache() {
-        cache.database.reset_counters();
+        cache.database.statistics.reset();
     }
-    NOTHING
+    Returned::NOTHING
 }
 
 /// The trigger that makes every backend read `cache_rules` again.
-fn cache_announce_rules(arguments: Arguments) -> Value {
+fn cache_announce_rules(arguments: Arguments) -> Returned {
     watch::announce(arguments.triggering_relation());
-    NOTHING
+    Returned::NOTHING
 }
 
 /// The trigger that has the warm list read again after a restore.
-fn cache_announce_warm_list(_: Arguments) -> Value {
-    Writes::note_warm_list_change();
-    NOTHING
+fn cache_announce_warm_list(_: Arguments) -> Returned {
+    Commits::note_warm_list_change();
+    Returned::NOTHING
 }
 
-/// Not installed: tests declare it. See [`Store::validate`].
-fn cache_validate(_: Arguments) -> Value {
-    Store::get().map(Store::validate).into()
+#[cfg(feature = "test_hooks")]
+export!(cache_validate);
+
+/// Not installed: tests declare it.
+#[cfg(feature = "test_hooks")]
+fn cache_validate(_: Arguments) -> Returned {
+    crate::store::Store::get().map(crate::store::Store::validate).into()
 }

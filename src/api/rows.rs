@@ -1,18 +1,18 @@
 //! Reading as typed rows.
 
 use super::arguments::request;
-use crate::engine::{self, Answer};
+use crate::engine;
 use crate::fault::{Fault, Text};
 use crate::pg::catalog;
-use crate::pg::datum::Value;
-use crate::pg::fmgr::{Arguments, export};
+use crate::pg::fmgr::{Arguments, Returned, export};
 use crate::pg::tuple::Column;
+use crate::result::Answer;
 use crate::store::Form;
 
 export!(cache_rows, cache_rows_as);
 
-fn cache_rows(arguments: Arguments) -> Value {
-    let mut rows = match engine::read(&request(arguments), Form::Rows, arguments.outlet()) {
+fn cache_rows(arguments: Arguments) -> Returned {
+    let mut rows = match engine::read(&request(arguments), Form::Rows, arguments.client_output()) {
         Answer::Rows(rows) => rows,
         Answer::Sent => return arguments.empty_set(),
         _ => unreachable!("rows were asked for"),
@@ -22,15 +22,11 @@ fn cache_rows(arguments: Arguments) -> Value {
         check_fit(&rows.columns, &expected.iter().flatten().collect::<Vec<_>>());
     }
     let mut result = arguments.result_set(&rows.columns);
-    if expected.is_some_and(|columns| columns.contains(&None)) {
-        rows.for_each(|row| result.push_with(|| row.values().collect()));
-    } else {
-        rows.for_each(|row| result.rows.push(row));
-    }
-    Value::NULL
+    rows.for_each(|row| result.push_slot(row));
+    Returned::NULL
 }
 
-fn cache_rows_as(arguments: Arguments) -> Value {
+fn cache_rows_as(arguments: Arguments) -> Returned {
     let type_id = arguments.type_of(0);
     // The executor would take the rows without checking the domain's constraints.
     if catalog::is_domain_over_rows(type_id) {

@@ -2,16 +2,18 @@
 
 use std::rc::Rc;
 
-use super::report::{self, LastCall, Reason, Status};
-use super::request::Request;
+use super::nesting;
+use super::report::{self, LastCall, Status};
 use super::session::Session;
-use super::{nesting, pending};
-use crate::analysis::{self, Analysis, Analyzed, Footprint, Params, Traits};
+use crate::analysis::{self, Analysis, Analyzed, Footprint, Params};
+use crate::changes::{self, Commits, Server};
 use crate::config;
 use crate::fault::Fault;
-use crate::pg::{Error, catalog, datum, lock, sys, xact};
+use crate::pg::{Error, Oid, catalog, datum, lock, sys, xact};
 use crate::policy::options::Options;
-use crate::store::{Cache, Label, Name, Store, Writes};
+use crate::request::Request;
+use crate::store::{Cache, Label, Name, Store};
+use crate::validity::{self, Isolation, Reader, Reason};
 
 /// A longer name is replaced by its cryptographic hash.
 const NAME_BYTES: usize = 2048;
@@ -22,7 +24,7 @@ const SHARED_TAG_LIMIT: usize = 64;
 
 /// The first byte of a name.
 const RESULT: u8 = b'r';
-const SETBACK: u8 = b's';
+const FAILURE: u8 = b'f';
 
 pub struct Call<'a> {
     pub request: &'a Request<'a>,
@@ -32,6 +34,7 @@ pub struct Call<'a> {
     /// As the types that the query takes.
     pub params: Params,
     pub cache: Option<Cache>,
+    pub fingerprint: Option<u64>,
     digest: [u8; 16],
     is_enabled_by_rule: bool,
 }
@@ -40,19 +43,18 @@ pub struct Call<'a> {
 pub struct Target {
     pub cache: Cache,
     pub name: Name,
-    pub fingerprint: u64,
 }
 
 impl Target {
-    /// Beside the result, and so never in its way, lies what went wrong with the last computation.
-    pub fn setback_name(&self) -> Name {
-        setback_name(self.cache.store, &self.name.bytes)
+    /// The last failure is stored under its own name, so that it never replaces the result.
+    pub fn failure_name(&self) -> Name {
+        failure_name(self.cache.store, &self.name.bytes)
     }
 }
 
-pub fn setback_name(store: &Store, result_name: &[u8]) -> Name {
+pub fn failure_name(store: &Store, result_name: &[u8]) -> Name {
     let mut name = Name { hash: 0, bytes: result_name.into() };
-    name.bytes[0] = SETBACK;
+    name.bytes[0] = FAILURE;
     seal(store, &mut name);
     name
 }
@@ -65,7 +67,7 @@ fn write_name(name: &mut Name, store: &Store, request: &Request, digest: &[u8], 
     name.bytes.extend_from_slice(digest);
     analysis::append_field(&mut name.bytes, Some(request.key));
     analysis::append_field(&mut name.bytes, request.scope);
-    params.values.iter().for_each(|param| analysis::append_field(&mut name.bytes, param.image.as_deref()));
+    params.values.iter().for_each(|param| analysis::append_field(&mut name.bytes, param.image()));
     analysis::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
     seal(store, name);
 }
@@ -82,31 +84,33 @@ pub fn seal(store: &Store, name: &mut Name) {
 }
 
 impl<'a> Call<'a> {
-    /// Raises for bad options. Returns the errors that preparing the query gives.
+    /// Raises for a request that is not valid. Returns the errors that preparing the query gives.
     #[inline(always)]
     pub fn new(request: &'a Request<'a>, began_at: i64, may_wait: bool) -> Result<Self, Error> {
+        request.validate().unwrap_or_else(|fault| fault.raise());
         let session = Session::current();
         let rule = session.rules.find(request.key);
         let options = match rule {
-            Some(rule) => request.choices.or(&rule.choices).resolve(),
-            None => request.choices.resolve(),
+            Some(rule) => request.options.or(&rule.options).resolve(),
+            None => request.options.resolve(),
         };
         let is_enabled_by_rule = rule.is_none_or(|rule| rule.enabled);
         let options = options.or((!is_enabled_by_rule).then(Options::default));
         let options = nesting::constrain(options.unwrap_or_else(|| Fault::NoTtl(request.key.into()).raise()));
-        if options.invalidate_on_write && Writes::get().is_none() {
+        if options.invalidate_on_write && Commits::get().is_none() {
             Fault::NotPreloaded("invalidate_on_write").raise();
         }
         let cache = session.cache();
         // An entry for this very text shows what its analysis came to.
         let is_proven = |Analyzed { analysis, digest }: &Analyzed| {
-            let facts = cache.and_then(|Cache { store, .. }| {
+            let metadata = cache.and_then(|cache| {
                 let mut name = Name::default();
-                write_name(&mut name, store, request, digest, analysis, &request.params);
-                store.facts(&name)
+                write_name(&mut name, cache.store, request, digest, analysis, &request.params);
+                cache.entries().metadata(&name)
             });
-            facts.is_some_and(|facts| {
-                (Some(facts.fingerprint), facts.resolution) == (analysis.fingerprint(), analysis.resolution())
+            metadata.is_some_and(|metadata| {
+                (Some(metadata.basis.fingerprint), metadata.resolution)
+                    == (analysis.fingerprint(), analysis.resolution())
             })
         };
         let Analyzed { analysis, digest } =
@@ -115,10 +119,20 @@ impl<'a> Call<'a> {
             return Err(fault.clone().into_error());
         }
         if nesting::is_nested() {
-            nesting::pass_footprint_outward(&analysis.footprint);
+            nesting::with_observer(|observer| observer.absorb(&analysis.footprint));
         }
         let params = request.params.convert(&analysis.param_types);
-        Ok(Self { request, began_at, options, analysis, params, cache, digest, is_enabled_by_rule })
+        Ok(Self {
+            request,
+            began_at,
+            options,
+            fingerprint: analysis.fingerprint(),
+            analysis,
+            params,
+            cache,
+            digest,
+            is_enabled_by_rule,
+        })
     }
 
     #[inline(always)]
@@ -126,33 +140,43 @@ impl<'a> Call<'a> {
         write_name(&mut target.name, target.cache.store, self.request, &self.digest, &self.analysis, &self.params);
     }
 
-    /// Or why the call must not use the cache. [`Self::name`] completes it.
+    /// The call as the judge sees it, once [`Self::nameless_target`] has found no obstacle.
+    #[inline(always)]
+    pub fn reader(&self) -> Reader<'_> {
+        let traits = self.analysis.footprint.traits;
+        Reader {
+            options: &self.options,
+            began_at: self.began_at,
+            isolation: isolation(),
+            traits,
+            obstacle: None,
+            has_temporary_schema: has_temporary_schema(),
+            fingerprint: self.fingerprint,
+            inputs: None,
+            wants_other_tags: false,
+            is_refresh_due: false,
+        }
+    }
+
+    /// An error says why the call must not use the cache. [`Self::name`] completes the target.
     #[inline(always)]
     pub fn nameless_target(&self) -> Result<Target, Reason> {
-        let footprint = &self.analysis.footprint;
-        match () {
-            () if self.analysis.side_effect.is_some() => return Err(Reason::SideEffect),
-            () if !config::enabled() => return Err(Reason::Disabled),
-            () if !self.is_enabled_by_rule => return Err(Reason::DisabledByRule),
-            () if self.options.ttl_us == 0 => return Err(Reason::ZeroTtl),
-            () if xact::has_fixed_snapshot() => return Err(Reason::Isolation),
-            () if xact::user().1 & sys::SECURITY_NOFORCE_RLS as i32 != 0 => return Err(Reason::ForeignKeyCheck),
-            () => check_shareable(footprint, self.own_labels())?,
-        }
-        let fingerprint = self.analysis.fingerprint().ok_or(Reason::OwnSchemaChange)?;
-        let cache = self.cache.ok_or(Reason::NoRoom)?;
-        Ok(Target { cache, name: Name::default(), fingerprint })
+        let obstacle = match () {
+            () if !config::enabled() => Some(Reason::Disabled),
+            () if !self.is_enabled_by_rule => Some(Reason::DisabledByRule),
+            () if self.options.ttl_us == 0 => Some(Reason::ZeroTtl),
+            () if isolation() != Isolation::ReadCommitted => Some(Reason::Isolation),
+            () if xact::user().1 & sys::SECURITY_NOFORCE_RLS as i32 != 0 => Some(Reason::ForeignKeyCheck),
+            () => find_obstacle(&self.analysis.footprint, self.own_labels()),
+        };
+        validity::check_shareable(None, &Reader { obstacle, ..self.reader() }, &Server::get())?;
+        self.fingerprint.ok_or(Reason::OwnSchemaChange)?;
+        Ok(Target { cache: self.cache.ok_or(Reason::NoRoom)?, name: Name::default() })
     }
 
     #[inline]
     pub fn is_scoped(&self) -> bool {
         self.request.scope.is_some()
-    }
-
-    /// Its query's, and those of what its opaque functions were seen to use.
-    #[inline]
-    pub fn traits_with(&self, observed: Option<&Footprint>) -> Traits {
-        self.analysis.footprint.traits | observed.map_or(Traits::empty(), |seen| seen.traits)
     }
 
     /// The key first.
@@ -173,7 +197,7 @@ impl<'a> Call<'a> {
                 labels.push(label);
             }
         }
-        let relations = self.analysis.footprint.relations.iter().map(|id| Label::Relation(*id));
+        let relations = self.analysis.footprint.relation_ids().map(Label::Relation);
         let mut encoded = Vec::new();
         labels.into_iter().chain(relations).for_each(|label| label.append_to(&mut encoded));
         encoded
@@ -187,36 +211,40 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn report(&self, status: Status, reason: Option<Reason>, as_of: i64) {
         if let Some(cache) = self.cache {
-            cache.database.count(status.counter(), 1);
+            cache.count(status.counter(), 1);
         }
         report::record(Some(LastCall { status, reason, age_us: (self.began_at - as_of).max(0) }));
     }
 }
 
-/// Whether a result with this footprint and these labels can pass between this transaction and others.
 #[inline]
-pub fn check_shareable<'a>(footprint: &Footprint, labels: impl Iterator<Item = Label<'a>>) -> Result<(), Reason> {
-    let traits = footprint.traits;
-    if let Some(function) = footprint.stateful_function {
-        return Err(Reason::Stateful(function));
+pub fn isolation() -> Isolation {
+    match xact::isolation_level() {
+        sys::XACT_SERIALIZABLE => Isolation::Serializable,
+        sys::XACT_REPEATABLE_READ => Isolation::RepeatableRead,
+        _ => Isolation::ReadCommitted,
     }
-    // A write to a foreign table or a sequence need not assign a transaction id.
-    let may_have_written = xact::has_id() || traits.contains(Traits::UNTRACKED);
-    let has_temporary_schema = || catalog::temporary_schema() != crate::pg::Oid::INVALID;
-    let relations = || footprint.relations.iter().copied();
-    match () {
-        () if traits.contains(Traits::TEMPORARY) => Err(Reason::Temporary),
-        () if traits.contains(Traits::OBJECT_NAMES) && has_temporary_schema() => Err(Reason::Temporary),
-        () if traits.contains(Traits::CONNECTION) => Err(Reason::Connection),
-        () if traits.contains(Traits::LOOKUP) => Err(Reason::Lookup),
-        () if !may_have_written => Ok(()),
-        () if relations().any(lock::may_have_written) => Err(Reason::OwnWrite),
-        () if pending::selects(labels.chain(relations().map(Label::Relation))) => Err(Reason::OwnInvalidation),
-        () => Ok(()),
+}
+
+#[inline]
+fn has_temporary_schema() -> bool {
+    catalog::temporary_schema() != Oid::INVALID
+}
+
+/// What this connection has done that sets it apart from others, for a result with this footprint and these labels.
+#[inline]
+pub fn find_obstacle<'a>(footprint: &Footprint, labels: impl Iterator<Item = Label<'a>>) -> Option<Reason> {
+    let relations = || footprint.relation_ids();
+    match footprint.stateful_function {
+        Some(function) => Some(Reason::Stateful(function.to_u32())),
+        None if !xact::has_id() && !footprint.traits.may_see_unmarked_writes() => None,
+        None if relations().any(lock::may_have_written) => Some(Reason::OwnWrite),
+        None => changes::is_invalidated_here(labels.chain(relations().map(Label::Relation)))
+            .then_some(Reason::OwnInvalidation),
     }
 }
 
 /// Whether this transaction could have something that others must not see or cannot share.
 pub fn may_be_personal() -> bool {
-    xact::has_id() || catalog::temporary_schema() != crate::pg::Oid::INVALID
+    xact::has_id() || has_temporary_schema() || isolation() != Isolation::ReadCommitted
 }

@@ -4,20 +4,37 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pgrx::PgSqlErrorCode::*;
 
-use crate::analysis::Traits;
+use super::call::{self, Call, Target};
+use super::lookup::{self, Found};
 use crate::fault::{self, Text};
-use crate::pg::error::Report;
-use crate::pg::{Error, clock, memory, sys};
-use crate::store::{Cache, Counter, Entry};
+use crate::pg::error::{self, Report};
+use crate::pg::{Error, clock, sys};
+use crate::store::{Cache, Counter, Entry, Form, Kind};
+use crate::validity::Traits;
 
-const COMPLAINT_INTERVAL_US: i64 = 10_000_000;
+const LOG_INTERVAL_US: i64 = 10_000_000;
 
-pub fn encode(error: &Report) -> Vec<u8> {
-    memory::encode(error)
+/// A query that failed.
+pub struct Failed {
+    pub error: Error,
+    pub may_be_denial: bool,
 }
 
-pub fn decode(failure: &Entry) -> Option<Error> {
-    postcard::from_bytes(failure.body()).ok()
+fn decode(entry: &Entry) -> Option<Error> {
+    (entry.metadata().kind == Kind::Failure).then(|| postcard::from_bytes(entry.body()).ok())?
+}
+
+/// The error of the last computation of the target, if it is kept and concerns this caller.
+pub fn last_failure(call: &Call, target: &Target) -> Option<(Found, Failed)> {
+    let found = lookup::find_intact(call, target, &target.failure_name())?;
+    let error = decode(&found.entry)?;
+    let may_be_denial = may_be_denial(&error, found.entry.metadata().basis.traits);
+    Some((found, Failed { error, may_be_denial }))
+}
+
+/// For the views: the error of the last computation of the entry with this name.
+pub fn last_error(cache: Cache, name: &[u8]) -> Option<Error> {
+    decode(&cache.entries().read(&call::failure_name(cache.store, name), Form::Rows, None, clock::now_us())?)
 }
 
 /// Whether any caller would have got this error. Depth is a matter of who called, and a worker may
@@ -29,20 +46,19 @@ pub fn is_shareable(error: &Report) -> bool {
 
 /// Whether the error may mean "not for you" or "not through the cache", which an old result must not cover up.
 pub fn may_be_denial(error: &Report, traits: Traits) -> bool {
-    // A function can raise with any SQLSTATE, but its language's handler is always the source.
-    let is_raised =
-        error.code().starts_with(b"P0") || error.file.as_ref().is_some_and(|file| file.to_bytes().starts_with(b"pl"));
     matches!(&error.code(), b"25006" | b"42501" | b"0A000" | b"54000")
         || error.code().starts_with(b"28")
-        || (is_raised && traits.contains(Traits::ROW_SECURITY))
+        || (traits.may_raise_denials() && !error.is_circumstantial())
 }
 
 /// Counts a failed refresh, and logs it unless this database has logged one lately.
-pub fn complain(Cache { database, .. }: Cache, key: &[u8], error: &Report) {
-    database.count(Counter::RefreshFailures, 1);
+pub fn log_failure(cache: Cache, key: &[u8], error: &Report) {
+    cache.count(Counter::RefreshFailures, 1);
     let now = clock::now_us();
-    let is_due = |last: i64| (last == 0 || now - last >= COMPLAINT_INTERVAL_US).then_some(now);
-    if database.last_complaint_at.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
+    let is_due = |last: i64| (last == 0 || now - last >= LOG_INTERVAL_US).then_some(now);
+    // An error that has not been rolled back is about to be raised, which logs it.
+    if !error::is_unrecovered() && cache.database.last_logged_failure_at.fetch_update(Relaxed, Relaxed, is_due).is_ok()
+    {
         let mut line = error.clone();
         let cause = Text::from(error.message.as_deref().unwrap_or_default().to_bytes());
         line.message = fault::encode(&format!("pg_stampede could not refresh key \"{}\": {cause}", Text::from(key)));

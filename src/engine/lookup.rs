@@ -1,4 +1,4 @@
-//! Finding a call's entry, and deciding whether it is valid for this caller.
+//! Finding a call's entry, and putting it before the judge.
 
 use std::rc::Rc;
 
@@ -6,60 +6,43 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::call::{self, Call, Target};
-use super::delivery::Delivery;
-use super::policy_tables::Version;
-use super::report::Reason;
-use super::{nesting, pending, tracking};
-use crate::analysis::{self, Observation, Traits};
+use super::nesting;
+use crate::analysis::{self, Observation};
+use crate::changes::{self, Server};
 use crate::pg::permissions::Read;
-use crate::pg::xact;
-use crate::policy::freshness::Freshness;
-use crate::store::{Entry, Form, Label, Name};
+use crate::pg::{random, xact};
+use crate::policy::freshness::Timing;
+use crate::policy::refresh;
+use crate::result::Delivery;
+use crate::store::{Counter, Entry, Form, Label, Name};
+use crate::validity::{self, Encoded, Reason, Traits, Verdict};
 
-/// What an entry carries beyond its facts.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Extras<'a> {
+/// What an entry has after the details of its basis.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Appendix<'a> {
     /// The names of the settings that it varies on, for the views.
     pub varies_on: &'a [u8],
     /// An encoded [`Observation`], if the query has opaque functions.
     pub observation: &'a [u8],
-    /// The values that the observed settings had.
-    pub settings: &'a [u8],
-    /// How long before the computation began its oldest nested result was up to date.
-    pub lag_us: i64,
-    /// See [`analysis::unfollowed_stamp`].
-    pub unfollowed: u32,
-    pub policy_tables: Option<Version>,
     /// What permission hooks were shown, encoded.
-    pub reads: &'a [u8],
+    pub permissions: &'a [u8],
 }
 
-impl<'a> Extras<'a> {
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("plain data")
-    }
-
-    pub fn decode(encoded: &'a [u8]) -> Self {
-        postcard::from_bytes(encoded).unwrap_or_default()
+impl<'a> Appendix<'a> {
+    pub fn decode(details: Encoded<'a>) -> Self {
+        postcard::from_bytes(details.rest()).unwrap_or_default()
     }
 }
 
 pub struct Found {
     pub entry: Entry,
     pub observation: Option<Rc<Observation>>,
-    /// Why it must not be served, whatever its age.
-    pub flaw: Option<Reason>,
-}
-
-enum Verdict {
-    /// It is this caller's entry, flawed or not.
-    Theirs,
-    /// Its functions read settings for which this caller has other values.
-    OtherSettings,
+    pub verdict: Verdict,
+    pub is_refresh_due: bool,
 }
 
 /// The values, here and now, of the settings that opaque functions were seen to read.
-pub fn observed_settings(call: &Call, observation: &Observation) -> SmallVec<[u8; 64]> {
+pub fn observed_inputs(call: &Call, observation: &Observation) -> SmallVec<[u8; 64]> {
     let mut values = SmallVec::new();
     let footprint = &observation.footprint;
     analysis::append_settings(&mut values, &footprint.settings, footprint.traits - Traits::OPAQUE, call.is_scoped());
@@ -81,18 +64,22 @@ pub fn find(
     call.name(target);
     let mut layout = delivery.and_then(|delivery| delivery.layout);
     loop {
-        *found = target.cache.store.read(&target.name, form, layout, call.began_at).map(Found::new);
+        *found = target.cache.entries().read(&target.name, form, layout, call.began_at).map(Found::new);
         let Some(found) = found else { return Ok(()) };
         // Messages cannot be sent a few rows at a time.
         if found.entry.header.layout.is_some() && delivery.is_some_and(|delivery| !delivery.takes(&found.entry)) {
             layout = None;
             continue;
         }
-        let (Verdict::OtherSettings, Some(observation)) = (found.examine(call, target)?, &found.observation) else {
-            return Ok(());
-        };
-        analysis::append_field(&mut target.name.bytes, Some(&observed_settings(call, observation)));
-        call::seal(target.cache.store, &mut target.name);
+        found.judge(call, is_due_early(call, found.timing()));
+        match (found.verdict, &found.observation) {
+            (Verdict::Bypass(reason), _) => return Err(reason),
+            (Verdict::OtherInputs, Some(observation)) => {
+                analysis::append_field(&mut target.name.bytes, Some(&observed_inputs(call, observation)));
+                call::seal(target.cache.store, &mut target.name);
+            }
+            _ => return Ok(()),
+        }
     }
 }
 
@@ -103,84 +90,94 @@ pub fn locate(call: &Call, form: Form) -> Result<(Target, Option<Found>), Reason
     Ok((target, found))
 }
 
-/// The entry under `name`, if it has no flaw for this caller.
-pub fn find_flawless(call: &Call, target: &Target, name: &Name) -> Option<Found> {
-    let mut found = Found::new(target.cache.store.read(name, Form::Rows, None, call.began_at)?);
-    (matches!(found.examine(call, target), Ok(Verdict::Theirs)) && found.flaw.is_none()).then_some(found)
+/// The entry under `name`, if nothing but its age stands against it.
+pub fn find_intact(call: &Call, target: &Target, name: &Name) -> Option<Found> {
+    let mut found = Found::new(target.cache.entries().read(name, Form::Rows, None, call.began_at)?);
+    found.judge(call, false);
+    found.verdict.is_intact().then_some(found)
+}
+
+#[inline]
+fn is_due_early(call: &Call, timing: &Timing) -> bool {
+    let (options, draw) = (&call.options, || 1.0 - random::draw::<f64>());
+    let left_us = timing.expires_at(options) - call.began_at;
+    refresh::is_due_early(left_us, timing.lifetime_us(options), timing.delta_us, options.beta, draw)
 }
 
 impl Found {
     #[inline(always)]
     fn new(entry: Entry) -> Self {
-        Self { entry, observation: None, flaw: None }
+        Self { entry, observation: None, verdict: Verdict::Miss(Reason::Absent), is_refresh_due: false }
     }
 
     #[inline(always)]
-    fn examine(&mut self, call: &Call, target: &Target) -> Result<Verdict, Reason> {
-        let entry = &self.entry;
-        let mut is_outdated = entry.facts().fingerprint != target.fingerprint;
-        if !is_outdated && call.analysis.footprint.traits.contains(Traits::OPAQUE) {
-            let extras = Extras::decode(entry.extras());
-            self.observation = Observation::verify(extras.observation);
-            is_outdated = self.observation.is_none() && !extras.observation.is_empty();
+    pub fn timing(&self) -> &Timing {
+        &self.entry.metadata().basis.timing
+    }
+
+    /// Tells the judge all that is known of the caller, and keeps its verdict.
+    #[inline(always)]
+    pub fn judge(&mut self, call: &Call, is_refresh_due: bool) {
+        let (basis, labels, mut reader) = (self.entry.basis(), self.entry.labels(), call.reader());
+        let inputs;
+        if reader.traits.contains(Traits::OPAQUE) && Some(basis.fingerprint) == reader.fingerprint {
+            let encoded = Appendix::decode(basis.details).observation;
+            self.observation = Observation::verify(encoded);
             if let Some(observation) = &self.observation {
-                if *observed_settings(call, observation) != *extras.settings {
-                    return Ok(Verdict::OtherSettings);
-                }
-                call::check_shareable(&observation.footprint, entry.labels().iter())?;
+                inputs = observed_inputs(call, observation);
+                reader.inputs = Some(&inputs);
+                reader.obstacle = call::find_obstacle(&observation.footprint, labels.iter());
+            } else if !encoded.is_empty() {
+                reader.fingerprint = None;
             }
         }
-        // An invalidation of a tag that the entry lacks would have passed it by.
-        let has_tag = |tag: &&[u8]| entry.labels().iter().any(|label| label == Label::Tag(tag));
-        self.flaw = if is_outdated {
-            Some(Reason::SchemaChanged)
-        } else if !call.request.tags.iter().all(has_tag) && entry.facts().timing.began_at <= call.began_at {
-            Some(Reason::MissingTag)
-        } else if xact::has_id() && pending::selects(entry.labels().iter()) {
-            return Err(Reason::OwnInvalidation);
-        } else {
-            let observed = self.observation.as_ref().map(|seen| &seen.footprint);
-            tracking::objection(call, observed, || (self.current_at(), Extras::decode(entry.extras()).policy_tables))
-        };
-        Ok(Verdict::Theirs)
-    }
-
-    #[inline]
-    pub fn freshness(&self, call: &Call) -> Freshness {
-        match self.flaw {
-            Some(_) => Freshness::Void,
-            None => self.entry.facts().timing.judge(&call.options, call.began_at),
+        if xact::has_id() && changes::is_invalidated_here(labels.iter()) {
+            reader.obstacle = reader.obstacle.or(Some(Reason::OwnInvalidation));
         }
+        reader.wants_other_tags =
+            !call.request.tags.iter().all(|tag| labels.iter().any(|label| label == Label::Tag(tag)));
+        reader.is_refresh_due = is_refresh_due;
+        (self.verdict, self.is_refresh_due) = (validity::judge(Some(&basis), &reader, &Server::get()), is_refresh_due);
     }
 
-    pub fn traits(&self, call: &Call) -> Traits {
-        call.traits_with(self.observation.as_ref().map(|seen| &seen.footprint))
+    /// If the verdict allows, makes the entry as good as computed at the start of `call`.
+    #[inline]
+    pub fn renew(&mut self, call: &Call, target: &Target) -> bool {
+        let Verdict::Renew(position) = self.verdict else { return false };
+        let old = *self.entry.metadata();
+        let new = &mut self.entry.header.metadata;
+        let began_at = call.began_at.max(old.basis.timing.began_at);
+        (new.basis.timing.began_at, new.basis.timing.as_of, new.basis.position) = (began_at, began_at, position);
+        new.expires_at = new.basis.timing.expires_at(&call.options);
+        let is_first = target.cache.entries().renew(&target.name, &old, new);
+        target.cache.count(Counter::Revalidations, is_first.into());
+        true
     }
 
     /// Tells the computation that made this call, if one did, what it is given.
     #[inline]
     pub fn pass_outward(&self, call: &Call) {
         if nesting::is_nested() {
-            self.observation.iter().for_each(|observation| nesting::pass_footprint_outward(&observation.footprint));
-            nesting::pass_reads_outward(&self.reads());
-            let current_at = if call.options.invalidate_on_write { call.began_at } else { self.current_at() };
-            nesting::pass_outward(self.entry.facts().timing.as_of, current_at, self.entry.labels().iter());
+            nesting::with_observer(|observer| {
+                self.observation.iter().for_each(|observation| observer.absorb(&observation.footprint));
+                observer.see_reads(self.permissions());
+            });
+            nesting::pass_outward(&self.entry.basis(), call.options.invalidate_on_write, self.entry.labels().iter());
         }
     }
 
-    pub fn reads(&self) -> Vec<Read> {
-        postcard::from_bytes(Extras::decode(self.entry.extras()).reads).unwrap_or_default()
-    }
-
-    /// The last moment at which the result was known to be up to date.
-    fn current_at(&self) -> i64 {
-        self.entry.facts().timing.began_at - Extras::decode(self.entry.extras()).lag_us
+    /// What permission hooks were shown when it was computed.
+    pub fn permissions(&self) -> Vec<Read> {
+        postcard::from_bytes(Appendix::decode(self.entry.basis().details).permissions).unwrap_or_default()
     }
 }
 
 /// Why a call that found this has to compute.
 pub fn miss_reason(found: Option<&Found>) -> Reason {
-    let Some(found) = found else { return Reason::Absent };
-    let timing = found.entry.facts().timing;
-    found.flaw.unwrap_or(if timing.is_invalidated() { Reason::Invalidated } else { Reason::Expired })
+    match found.map(|found| (found.verdict, found.timing().is_invalidated())) {
+        None => Reason::Absent,
+        Some((Verdict::Miss(reason), _)) => reason,
+        Some((_, true)) => Reason::Invalidated,
+        Some((_, false)) => Reason::Expired,
+    }
 }

@@ -1,37 +1,35 @@
 //! A call from its start to its answer.
 
-use super::answer::Answer;
 use super::call::{Call, Target};
-use super::coalesce::{self, Miss, Step};
-use super::delivery::Delivery;
-use super::lead::{Computed, Failed};
+use super::failure::{self, Failed};
 use super::lookup::{self, Found, locate};
-use super::report::{self, Reason, Status, fail};
-use super::request::Request;
-use super::{failure, job, renewal, serve};
-use crate::pg::outlet::Outlet;
+use super::miss::{self, Miss, Step};
+use super::publish::Computed;
+use super::report::{self, Status, fail};
+use super::{refresh, serve};
+use crate::pg::output::ClientOutput;
 use crate::pg::{Error, clock, lock, permissions, random};
-use crate::policy::freshness::Freshness;
-use crate::policy::refresh::{self, WORKER_COST_US};
-use crate::result;
+use crate::policy::refresh::{WORKER_COST_US, backoff_us};
+use crate::request::Request;
+use crate::result::{self, Answer, Delivery};
 use crate::store::{Counter, Form};
+use crate::validity::{Reason, Verdict};
 
 /// Up to this many failures in a row, a call with no old result to fall back on tries again at once.
 const LASTING_FAILURES: u32 = 4;
 
 /// The result in `form`, from the store, from another's computation or from this call's own.
-/// A stored result may go straight to `outlet`.
+/// A stored result may go straight to `output`.
 #[inline]
-pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
+pub fn read(request: &Request, form: Form, output: Option<ClientOutput>) -> Answer {
     let began_at = clock::now_us();
     let mut miss = Miss::default();
     // What to raise unless an old result may stand in for it.
-    let mut trouble: Option<(Error, Reason)> = None;
-    request.check();
+    let mut failure: Option<(Error, Reason)> = None;
     loop {
         let call = Call::new(request, began_at, true);
         let call = call.as_ref().unwrap_or_else(|error| fail(error.clone()));
-        let delivery = outlet.and_then(|outlet| Delivery::new(call, form, outlet));
+        let delivery = output.and_then(|output| Delivery::new(&call.analysis, form, output));
         let mut target = call.nameless_target();
         let mut found = None;
         if let Ok(located) = &mut target
@@ -43,13 +41,13 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
             Ok(target) => target,
             Err(reason) => {
                 miss.give_up_claim();
-                return trouble.map_or_else(|| serve::uncached(call, form, *reason), |(error, _)| fail(error));
+                return failure.map_or_else(|| serve::uncached(call, form, *reason), |(error, _)| fail(error));
             }
         };
-        let freshness = found.as_ref().map(|found| found.freshness(call));
-        if let (Some(found), Some(freshness)) = (&mut found, freshness)
+        let verdict = found.as_ref().map(|found| found.verdict);
+        if let Some(found) = &mut found
             && let Some(serving) =
-                decide(call, target, found, freshness, trouble.as_ref().map(|(_, reason)| *reason), miss.has_waited)
+                decide(call, target, found, failure.as_ref().map(|(_, reason)| *reason), miss.has_waited)
         {
             miss.give_up_claim();
             if serving.needs_refresh
@@ -59,13 +57,13 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
             }
             return serve::stored(call, target, found, form, delivery, serving.status, serving.reason);
         }
-        if let Some((error, _)) = trouble {
+        if let Some((error, _)) = failure {
             fail(error);
         }
         if form != Form::Rows {
             result::require_distinct_names(&call.analysis.columns);
         }
-        trouble = match miss.step(call, target, form, found.as_ref()) {
+        failure = match miss.step(call, target, form, found.as_ref()) {
             Step::LookAgain => None,
             Step::Computed(computed) => {
                 return serve::computed(call, computed, form, lookup::miss_reason(found.as_ref()));
@@ -74,14 +72,14 @@ pub fn read(request: &Request, form: Form, outlet: Option<Outlet>) -> Answer {
             Step::TimedOut(fault) => Some((fault.into_error(), Reason::TimedOut)),
             Step::SharedFailure(failed) => Some((coverable(failed), Reason::Failed)),
             Step::Failed(failed) => {
-                if found.is_some_and(|found| found.flaw.is_none()) && !failed.error.is_cancellation() {
-                    failure::complain(target.cache, request.key, &failed.error);
+                if found.is_some_and(|found| found.verdict.is_intact()) && !failed.error.is_cancellation() {
+                    failure::log_failure(target.cache, request.key, &failed.error);
                 }
                 Some((coverable(failed), Reason::Failed))
             }
         };
-        if freshness != Some(Freshness::Fallback)
-            && let Some((error, _)) = trouble
+        if verdict != Some(Verdict::Fallback)
+            && let Some((error, _)) = failure
         {
             fail(error);
         }
@@ -94,27 +92,25 @@ struct Serving {
     needs_refresh: bool,
 }
 
-/// How to serve what was found, if at all. `trouble` is why this call could get nothing newer.
+/// How to serve what was found, if at all. `failure` is why this call could get nothing newer.
 #[inline(always)]
 fn decide(
     call: &Call,
     target: &Target,
     found: &mut Found,
-    freshness: Freshness,
-    trouble: Option<Reason>,
+    failure: Option<Reason>,
     has_waited: bool,
 ) -> Option<Serving> {
-    let is_due = freshness != Freshness::Fresh || is_due_early(call, found);
-    let (status, reason, needs_refresh) = match (freshness, trouble) {
-        _ if is_due && renewal::renew(call, target, found) => (Status::Hit, Some(Reason::Renewed), false),
-        (Freshness::Fresh, _) if has_waited => (Status::Coalesced, None, false),
-        (Freshness::Fresh, _) => (Status::Hit, None, is_due),
-        (Freshness::Stale, None) => (Status::Stale, Some(Reason::Expired), true),
-        (Freshness::Stale | Freshness::Fallback, Some(_)) => (Status::StaleIfError, trouble, false),
-        (Freshness::Fallback, None) if outage(call, target, found, 1).is_some() => {
+    let (status, reason, needs_refresh) = match (found.verdict, failure) {
+        _ if found.renew(call, target) => (Status::Hit, Some(Reason::Renewed), false),
+        (Verdict::Serve, _) if has_waited => (Status::Coalesced, None, false),
+        (Verdict::Serve, _) => (Status::Hit, None, found.is_refresh_due),
+        (Verdict::Stale, None) => (Status::Stale, Some(Reason::Expired), true),
+        (Verdict::Stale | Verdict::Fallback, Some(_)) => (Status::StaleIfError, failure, false),
+        (Verdict::Fallback, None) if outage(call, target, found, 1).is_some() => {
             (Status::StaleIfError, Some(Reason::Failed), false)
         }
-        (Freshness::Expired, None) => fail(lasting_outage(call, target, found)?),
+        (Verdict::Miss(Reason::Expired), None) => fail(lasting_outage(call, target, found)?),
         _ => return None,
     };
     Some(Serving { status, reason, needs_refresh })
@@ -126,7 +122,6 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         report::without_result(status, reason);
         None
     };
-    request.check();
     let call = match Call::new(request, clock::now_us(), false) {
         Err(error) if error.is_lock_timeout() => {
             return missed(Status::Miss, Reason::Locked);
@@ -138,13 +133,13 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         Err(reason) => return missed(Status::Bypass, reason),
     };
     let Some(found) = &mut found else { return missed(Status::Miss, Reason::Absent) };
-    let (status, reason) = match found.freshness(&call) {
-        Freshness::Fresh => (Status::Hit, None),
-        _ if renewal::renew(&call, &target, found) => (Status::Hit, Some(Reason::Renewed)),
-        Freshness::Stale => (Status::Stale, Some(Reason::Expired)),
+    let (status, reason) = match (found.renew(&call, &target), found.verdict) {
+        (_, Verdict::Serve) => (Status::Hit, None),
+        (true, _) => (Status::Hit, Some(Reason::Renewed)),
+        (_, Verdict::Stale) => (Status::Stale, Some(Reason::Expired)),
         _ => return missed(Status::Miss, lookup::miss_reason(Some(found))),
     };
-    if permissions::are_hooked() && !found.reads().iter().all(|read| lock::try_hold_as_reader(read.relation)) {
+    if permissions::are_hooked() && !found.permissions().iter().all(|read| lock::try_hold_as_reader(read.relation)) {
         return missed(Status::Miss, Reason::Locked);
     }
     Some(serve::stored(&call, &target, found, form, None, status, reason))
@@ -158,47 +153,40 @@ fn coverable(Failed { error, may_be_denial }: Failed) -> Error {
 /// The last failure, while refreshes are backing off after at least `failures` in a row.
 fn outage(call: &Call, target: &Target, found: &Found, failures: u32) -> Option<(Found, Failed)> {
     let is_backing_off =
-        target.cache.store.failures_backed_off(&target.name, found.entry.facts(), call.began_at) >= failures;
-    is_backing_off.then(|| coalesce::last_failure(call, target)).flatten().filter(|(_, failed)| !failed.may_be_denial)
+        target.cache.entries().failures_backed_off(&target.name, found.entry.metadata(), call.began_at) >= failures;
+    is_backing_off.then(|| failure::last_failure(call, target)).flatten().filter(|(_, failed)| !failed.may_be_denial)
 }
 
 /// A call that has prepared for outages keeps to the back-off past its stale window too, and gets
 /// the last error if that is no older than its `ttl`.
 fn lasting_outage(call: &Call, target: &Target, found: &Found) -> Option<Error> {
-    let (setback, failed) =
+    let (last, failed) =
         (call.options.stale_if_error_us > 0).then(|| outage(call, target, found, LASTING_FAILURES))??;
-    (setback.freshness(call) == Freshness::Fresh && failure::is_shareable(&failed.error)).then_some(failed.error)
-}
-
-#[inline]
-fn is_due_early(call: &Call, found: &Found) -> bool {
-    let (timing, options) = (found.entry.facts().timing, &call.options);
-    let left_us = timing.expires_at(options) - call.began_at;
-    refresh::is_due_early(left_us, timing.lifetime_us(options), timing.delta_us, options.beta, || {
-        1.0 - random::draw::<f64>()
-    })
+    (last.verdict.is_fresh() && failure::is_shareable(&failed.error)).then_some(failed.error)
 }
 
 /// Has the entry refreshed, unless that is under way or backing off. Returns the new result if
 /// this call had to compute it.
 #[cold]
 fn start_refresh(call: &Call, target: &Target, found: &Found, form: Form, is_early: bool) -> Option<Computed> {
-    let (store, facts) = (target.cache.store, found.entry.facts());
-    let pause_us = |failures| refresh::backoff_us(failures, call.options.ttl_us, facts.timing.delta_us, random::draw());
-    if store.is_in_flight(&target.name) || !store.take_refresh_turn(&target.name, facts, call.began_at, pause_us) {
+    let (cache, timing) = (target.cache, found.timing());
+    let pause_us = |failures| backoff_us(failures, call.options.ttl_us, timing.delta_us, random::draw());
+    if cache.flights().is_in_flight(&target.name)
+        || !cache.entries().take_refresh_turn(&target.name, found.entry.metadata(), call.began_at, pause_us)
+    {
         return None;
     }
-    let is_worth_a_worker = !is_early || facts.timing.delta_us >= WORKER_COST_US;
-    if is_worth_a_worker && job::post_refresh(call, target, facts.timing.began_at, is_early) {
+    let is_worth_a_worker = !is_early || timing.delta_us >= WORKER_COST_US;
+    if is_worth_a_worker && refresh::post(call, target, timing.began_at, is_early) {
         return None;
     }
-    match coalesce::try_lead(call, target, form, found)? {
+    match miss::try_lead(call, target, form, found)? {
         Ok(computed) => {
-            target.cache.database.count(Counter::EarlyRefreshes, u64::from(is_early && computed.unkept.is_none()));
+            cache.count(Counter::EarlyRefreshes, u64::from(is_early && computed.unkept.is_none()));
             Some(computed)
         }
         Err(failed) => {
-            failure::complain(target.cache, call.request.key, &coverable(failed));
+            failure::log_failure(target.cache, call.request.key, &coverable(failed));
             None
         }
     }

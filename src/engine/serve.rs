@@ -1,74 +1,72 @@
 //! The three ways in which a call gets its answer: stored, just computed, or run uncached.
 
-use super::answer::{Answer, Forms};
-use super::call::{Call, Target};
-use super::compute::{self, Output, Purpose, Run};
-use super::delivery::Delivery;
-use super::lead::{Computed, Outcome};
+use super::call::{self, Call, Target};
+use super::compute::{self, Output, Purpose};
 use super::lookup::Found;
-use super::nesting;
-use super::report::{Reason, Status, fail};
-use crate::analysis::{Findings, Footprint, Traits};
+use super::publish::{Computed, Outcome};
+use super::report::{Status, fail};
+use crate::analysis::Footprint;
 use crate::config;
-use crate::pg::{client, datum, guc, lock, permissions, xact};
-use crate::result::{self, Rows};
+use crate::pg::{datum, guc, lock, permissions};
+use crate::result::{self, Answer, Delivery, Forms, Rows};
 use crate::store::{Counter, Form, Labels};
+use crate::validity::{Isolation, Reason, Traits};
 
 #[inline(always)]
 pub fn stored(
     call: &Call,
     target: &Target,
-    found: &mut Found,
+    found: &Found,
     form: Form,
     delivery: Option<Delivery>,
     status: Status,
     reason: Option<Reason>,
 ) -> Answer {
-    let (store, facts) = (target.cache.store, *found.entry.facts());
+    let (entries, entry, timing) = (target.cache.entries(), &found.entry, found.timing());
     if permissions::are_hooked() {
         show_to_permission_hooks(call, found);
     }
-    let hits = store.count_hit(&target.name, &found.entry, call.began_at);
-    target.cache.database.count(Counter::TimeSavedUs, facts.timing.delta_us as u64);
+    let hits = entries.count_hit(&target.name, entry, call.began_at);
+    target.cache.count(Counter::TimeSavedUs, timing.delta_us as u64);
     found.pass_outward(call);
-    call.report(status, reason, facts.timing.as_of);
-    client::expect(found.entry.body().len());
+    call.report(status, reason, timing.as_of);
     let Some(delivery) = delivery else { return in_form(call, target, found, form) };
-    if let Some(sent) = delivery.send(&found.entry) {
+    if let Some(sent) = delivery.send(entry) {
         return sent;
     }
-    let layout = delivery.due_layout(&found.entry, hits).filter(|_| form == Form::Rows || shares_json(call, found));
+    let layout = delivery.due_layout(entry, hits).filter(|_| form == Form::Rows || shares_json(found));
     let answer = in_form(call, target, found, form);
-    match layout {
-        Some(layout) => delivery.record(answer, layout, target, &facts),
-        None => answer,
+    let Some(layout) = layout else { return answer };
+    if let Some(messages) = delivery.record(answer, layout, entry.metadata().rows) {
+        entries.add_messages(&target.name, entry.metadata(), layout, &messages, config::max_entry_bytes());
     }
+    Answer::Sent
 }
 
 /// To other extensions, a hit is a read of the tables that the computation read.
 #[cold]
 fn show_to_permission_hooks(call: &Call, found: &Found) {
-    let reads = found.reads();
+    let reads = found.permissions();
     reads.iter().for_each(|read| lock::hold_as_reader(read.relation));
     let text = datum::c_string(call.request.query);
-    permissions::show_to_hooks(&reads, &text, call.params.to_list(), found.entry.facts().rows);
+    permissions::show_to_hooks(&reads, &text, call.params.to_list(), found.entry.metadata().rows);
 }
 
-fn shares_json(call: &Call, found: &Found) -> bool {
-    !found.traits(call).contains(Traits::OWN_JSON)
+fn shares_json(found: &Found) -> bool {
+    !found.entry.metadata().basis.traits.contains(Traits::OWN_JSON)
 }
 
 /// The entry gets `form` if it lacks it.
 #[inline(always)]
-fn in_form(call: &Call, target: &Target, found: &mut Found, form: Form) -> Answer {
+fn in_form(call: &Call, target: &Target, found: &Found, form: Form) -> Answer {
     if found.entry.header.form != Form::Rows {
-        return Answer::Value(found.entry.take_body());
+        return Answer::Value(found.entry.shared_body());
     }
-    let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.take_body()));
-    if form != Form::Rows && shares_json(call, found) {
+    let mut forms = Forms::new(Rows::from_packed(call.analysis.columns.clone(), found.entry.shared_body()));
+    if form != Form::Rows && shares_json(found) {
         forms.make(form);
         let limit = config::max_entry_bytes();
-        target.cache.store.add_form(&target.name, found.entry.facts(), form, forms.bytes(form), limit);
+        target.cache.entries().add_form(&target.name, found.entry.metadata(), form, forms.bytes(form), limit);
     }
     forms.into_answer(form)
 }
@@ -94,26 +92,17 @@ pub fn uncached(call: &Call, form: Form, reason: Reason) -> Answer {
     // The rollback releases the query's locks, and a TRUNCATE would then change a repeatable read.
     let hold_locks = |footprint: &Footprint| {
         footprint
-            .relations
-            .iter()
-            .filter(|_| xact::has_fixed_snapshot())
-            .for_each(|relation| lock::hold_as_reader(*relation));
+            .relation_ids()
+            .filter(|_| call::isolation() != Isolation::ReadCommitted)
+            .for_each(lock::hold_as_reader);
     };
     hold_locks(&call.analysis.footprint);
-    let purpose =
-        Purpose { name: None, began_at: call.began_at, memory_bytes: guc::work_mem_bytes(), has_fallback: false };
-    let Run { output, findings, inherited, .. } = compute::run(call, purpose);
-    pass_findings_outward(&findings);
-    let inner_labels = inherited.labels.iter().flat_map(|label| Labels::new(label).iter());
-    nesting::pass_outward(inherited.as_of, inherited.current_at, inner_labels);
-    nesting::pass_outward(call.began_at, call.began_at, call.own_labels());
+    let (output, provenance) =
+        compute::run(call, Purpose { name: None, memory_bytes: guc::work_mem_bytes(), has_fallback: false });
+    let nested_labels = provenance.nested_labels.iter().flat_map(|label| Labels::new(label).iter());
+    provenance.pass_outward(nested_labels.chain(call.own_labels()));
     let Output::Whole(rows) = output.unwrap_or_else(|error| fail(error)) else { unreachable!("the rows may spill") };
-    findings.observation.iter().for_each(|observation| hold_locks(&observation.footprint));
-    let result = Outcome::Forms(Forms::new(rows));
-    computed(call, Computed { result, as_of: inherited.as_of, unkept: Some(reason) }, form, reason)
-}
-
-/// Tells the computation that made this call, if one did, what the call's own computation found.
-pub fn pass_findings_outward(findings: &Findings) {
-    nesting::with_observer(|observer| observer.absorb_findings(findings));
+    provenance.findings.observation.iter().for_each(|observation| hold_locks(&observation.footprint));
+    let (result, as_of) = (Outcome::Forms(Forms::new(rows)), provenance.basis.timing.as_of);
+    computed(call, Computed { result, as_of, unkept: Some(reason) }, form, reason)
 }

@@ -3,23 +3,24 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::log::Log;
-use super::rules::Rules;
+use crate::changes::Log;
 use crate::fault::Fault;
 use crate::pg::catalog::{self, cache};
 use crate::pg::watch::{self, Topic, Watch};
-use crate::pg::{Local, Oid, compat, xact};
-use crate::policy::options::Choices;
-use crate::store::{Cache, Store};
+use crate::pg::{Local, Oid, clock, compat, process, xact};
+use crate::policy::options::PartialOptions;
+use crate::rules::Rules;
+use crate::store::{Cache, Invalidation, Label, Store};
 
 pub struct Session {
-    pub(super) log: Log,
-    pub(super) rules: Rules,
-    pub(super) warm_list: Oid,
+    log: Log,
+    pub rules: Rules,
+    pub warm_list: Oid,
     /// Whoever may execute these may read through the cache, and have results kept warm.
     reading_function: Oid,
-    pub(super) warming_function: Oid,
+    pub warming_function: Oid,
     cache: Cell<Option<Cache>>,
 }
 
@@ -71,8 +72,8 @@ impl Session {
     }
 
     /// What the rule for `key` says, if there is one.
-    pub fn choices_for(&self, key: &[u8]) -> Choices {
-        self.rules.find(key).map(|rule| rule.choices).unwrap_or_default()
+    pub fn options_for(&self, key: &[u8]) -> PartialOptions {
+        self.rules.find(key).map(|rule| rule.options).unwrap_or_default()
     }
 
     /// With every committed invalidation applied. `None` if there is no shared memory to be had.
@@ -84,6 +85,39 @@ impl Session {
             self.log.drain(cache);
         }
         Some(cache)
+    }
+
+    /// Takes effect for others when this transaction commits, or at once on a standby.
+    pub fn invalidate(&self, selector: Label, is_soft: bool) {
+        let (mut selectors, mut done) = (vec![selector], 0);
+        // A write through a parent may have reached any of its children.
+        while let Some(&Label::Relation(parent)) = selectors.get(done) {
+            selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
+            done += 1;
+        }
+        if !xact::in_recovery() {
+            return self.log.append(|| self.cache_or_raise(), &selectors, is_soft);
+        }
+        let soft_at = is_soft.then(clock::now_us);
+        self.invalidate_here(
+            &selectors.into_iter().map(|selector| Invalidation { selector, soft_at }).collect::<Vec<_>>(),
+        );
+    }
+
+    /// Takes effect at once, and on this server only.
+    pub fn invalidate_here(&self, invalidations: &[Invalidation]) {
+        let Some(cache) = self.cache_or_raise() else { return };
+        cache.database.last_invalidation_at.store(clock::now_us(), Relaxed);
+        cache.entries().invalidate(Some(process::database()), invalidations);
+    }
+
+    /// `None` if this database has nothing cached.
+    fn cache_or_raise(&self) -> Option<Cache> {
+        let cache = self.cache();
+        if cache.is_none() && Store::is_out_of_reach() {
+            Fault::Unreachable.raise();
+        }
+        cache
     }
 
     #[cold]

@@ -64,6 +64,6 @@ fn end_connection() {
     // SAFETY: a FATAL error exits the process, whose exit callbacks take our locks again.
     unsafe {
         sys::LWLockReleaseAll();
-        super::error::ThrowErrorData(&mut report);
+        super::private::raw::ThrowErrorData(&mut report);
     }
 }

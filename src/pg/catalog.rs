@@ -43,6 +43,7 @@ lookups! {
     operator_class: CLAOID => sys::FormData_pg_opclass;
     schema: NAMESPACEOID => sys::FormData_pg_namespace;
     range: RANGETYPE => ();
+    constraint: CONSTROID => ();
     language: LANGOID => ();
     aggregate: AGGFNOID => ();
 }
@@ -50,6 +51,13 @@ lookups! {
 /// Finds dropped columns too.
 pub fn column(relation: Oid, number: i16) -> Option<Row<sys::FormData_pg_attribute>> {
     Row::find(cache::ATTNUM, relation.into(), number.into())
+}
+
+/// The number of a user's table's file, if it has one and is not temporary.
+#[inline]
+pub fn storage(id: Oid) -> Option<u32> {
+    let table = relation(id).filter(|table| table.relpersistence as u8 != sys::RELPERSISTENCE_TEMP)?;
+    Some(table.relfilenode.to_u32()).filter(|storage| *storage != 0)
 }
 
 pub fn is_domain_over_rows(id: Oid) -> bool {
@@ -253,12 +261,9 @@ fn fill_search_path(places: &mut [Oid]) -> usize {
 /// Invalid until this connection has made a temporary object.
 #[inline]
 pub fn temporary_schema() -> Oid {
-    unsafe extern "C-unwind" {
-        fn GetTempNamespaceState(schema: *mut Oid, toast_schema: *mut Oid);
-    }
     let (mut schema, mut toast_schema) = (Oid::INVALID, Oid::INVALID);
     // SAFETY: copies two variables and cannot raise.
-    unsafe { GetTempNamespaceState(&mut schema, &mut toast_schema) };
+    unsafe { super::private::raw::GetTempNamespaceState(&mut schema, &mut toast_schema) };
     schema
 }
 
@@ -284,21 +289,26 @@ pub fn children(parent: Oid) -> Vec<Oid> {
 }
 
 pub fn extension_schema(name: &CStr) -> Option<Oid> {
-    use super::table::{Condition, Sight, Table};
+    use super::table::{Condition, SnapshotKind, Table};
     // SAFETY: a valid C string; a missing extension gives an invalid id.
     let id = unsafe { sys::get_extension_oid(name.as_ptr(), true) };
     let mut schema = None;
-    Table::read(sys::ExtensionRelationId).scan(Oid::INVALID, &[Condition::oid_is(1, id)], Sight::Catalog, |row| {
-        schema = row.get(c"extnamespace").map(|schema| Oid::from(schema.value() as u32));
-    });
+    Table::read(sys::ExtensionRelationId).scan(
+        Oid::INVALID,
+        &[Condition::oid_is(1, id)],
+        SnapshotKind::Catalog,
+        |row| {
+            schema = Some(row.oid(c"extnamespace"));
+        },
+    );
     schema
 }
 
 /// The databases that take connections, templates aside. Works with no database connected.
 pub fn open_databases() -> Vec<Oid> {
-    use super::table::{Sight, Table};
+    use super::table::{SnapshotKind, Table};
     let mut ids = Vec::new();
-    Table::read(sys::DatabaseRelationId).scan_all(Sight::Catalog, |row| {
+    Table::read(sys::DatabaseRelationId).scan_all(SnapshotKind::Catalog, |row| {
         // SAFETY: a row of pg_database.
         let database = unsafe { row.form::<sys::FormData_pg_database>() };
         let is_half_dropped = database.datconnlimit < -1;

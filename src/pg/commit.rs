@@ -1,51 +1,32 @@
-//! Which tables a transaction has written, as it ends.
-//!
-//! The transaction's table statistics see every heap write, whether by the executor, `COPY` or
-//! logical replication, and forget those of subtransactions that were rolled back.
+//! Hearing of each transaction's end.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use once_cell::sync::OnceCell;
+use super::private::table_stats::{self, Written};
+use super::snapshot::Snapshot;
+use super::{Local, error, guc, sys, xact};
 
-use super::{Oid, error, ffi, guc, sys, xact};
+/// The tables that a transaction has written, or `None` where they are not known.
+pub type WrittenTables<'a> = Option<&'a mut dyn Iterator<Item = Written>>;
 
 /// The handlers run inside every commit of the server. The last must not fail.
+#[derive(Clone, Copy)]
 pub struct Handlers {
-    /// Before the commit is visible, with the tables written.
-    pub before_commit: fn(Option<&mut dyn Iterator<Item = Oid>>),
-    pub before_prepare: fn(Option<&mut dyn Iterator<Item = Oid>>),
+    /// Before the commit is visible.
+    pub before_commit: fn(WrittenTables),
+    pub before_prepare: fn(WrittenTables),
     /// After a transaction that wrote has ended, with whether it committed.
     pub after_end: fn(bool),
 }
 
-/// `PgStat_SubXactStatus`, which pgrx does not bind.
-#[repr(C)]
-struct TransactionStats {
-    nest_level: i32,
-    previous: *mut Self,
-    pending_drops: sys::dlist_head,
-    pending_drop_count: u32,
-    first: *mut sys::PgStat_TableXactStatus,
-}
+static HANDLERS: Local<Option<Handlers>> = Local::new(None);
 
-static HANDLERS: OnceCell<Handlers> = OnceCell::new();
-/// `track_counts` has been off during this transaction, so its statistics may have gaps.
-static HAS_GAPS: AtomicBool = AtomicBool::new(false);
-
-/// The handlers get `None` where the tables are not known.
+/// Call it once, as the library is preloaded.
 pub fn subscribe(handlers: Handlers) {
-    HANDLERS.get_or_init(|| handlers);
-    guc::on_assign_flag(c"track_counts", on_track_counts);
-    // SAFETY: called once, as the library is preloaded.
+    HANDLERS.set(Some(handlers));
+    table_stats::follow_track_counts();
+    // SAFETY: the library is never unloaded.
     unsafe { sys::RegisterXactCallback(Some(on_event), std::ptr::null_mut()) }
-}
-
-extern "C-unwind" fn on_track_counts(is_on: bool, _: *mut c_void) {
-    // SAFETY: a backend has one thread; the variable still has its old value.
-    if !is_on || !unsafe { sys::pgstat_track_counts } {
-        HAS_GAPS.store(true, Relaxed);
-    }
 }
 
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
@@ -56,30 +37,15 @@ unsafe extern "C-unwind" fn on_event(event: sys::XactEvent::Type, _: *mut c_void
         XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE if xact::has_id() => {
             let handler = if event == XACT_EVENT_PRE_COMMIT { handlers.before_commit } else { handlers.before_prepare };
             // SAFETY: this frame has nothing to drop, and an error here only aborts the transaction.
-            unsafe {
-                let is_complete = sys::pgstat_track_counts && !HAS_GAPS.load(Relaxed);
-                error::boundary_aside(|| handler(is_complete.then_some(&mut written_tables())));
-            }
+            unsafe { error::boundary_aside(|| handler(table_stats::written().as_mut().map(|tables| tables as _))) }
         }
         XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
-            HAS_GAPS.store(false, Relaxed);
+            table_stats::end_transaction();
             if xact::has_id() {
                 (handlers.after_end)(event == XACT_EVENT_COMMIT);
             }
         }
         _ => {}
-    }
-}
-
-/// # Safety
-/// Called just before the top transaction commits, when its subtransactions' counts are merged.
-unsafe fn written_tables() -> impl Iterator<Item = Oid> {
-    // SAFETY: the caller's promise; the list lives until the transaction ends.
-    unsafe {
-        let level = ffi::pgstat_get_xact_stack_level(1).cast::<TransactionStats>();
-        let tables = std::iter::successors((*level).first.as_ref(), |table| table.next.as_ref());
-        // A table's status begins with its oid.
-        tables.map(|table| *table.parent.cast::<Oid>())
     }
 }
 
@@ -106,7 +72,7 @@ pub fn fate(id: u64) -> Fate {
 
 /// The running transactions that have no backend.
 pub fn prepared_transactions() -> Vec<u64> {
-    let mut ids = xact::Horizon::including_newest().running;
+    let mut ids = Snapshot::including_newest().running;
     // SAFETY: no preconditions.
     ids.retain(|id| unsafe { sys::BackendXidGetPid((*id as u32).into()) } == 0 && fate(*id) == Fate::Running);
     ids

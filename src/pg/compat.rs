@@ -1,17 +1,20 @@
 //! Everything that differs between PostgreSQL 15, 16, 17 and 18.
 
 use std::ffi::{CStr, c_int};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::{ptr, slice};
+use std::ptr;
 
 use super::ffi::guarded;
+use super::private::raw;
 use super::sys;
 
-mod raw {
+#[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17", feature = "pg18")))]
+compile_error!("this major version of PostgreSQL is not supported");
+
+mod guarded {
     use super::{c_int, guarded, sys};
 
     guarded! {
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
         fn ExecutorRun(query: *mut sys::QueryDesc, direction: c_int, count: u64, once: bool);
         #[cfg(feature = "pg18")]
         fn ExecutorRun(query: *mut sys::QueryDesc, direction: c_int, count: u64);
@@ -26,10 +29,10 @@ pub unsafe fn run_executor(query: *mut sys::QueryDesc, count: u64, _is_only_run:
     let forward = sys::ScanDirection::ForwardScanDirection;
     // SAFETY: the caller's promise.
     unsafe {
-        #[cfg(not(feature = "pg18"))]
-        raw::ExecutorRun(query, forward, count, _is_only_run);
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+        guarded::ExecutorRun(query, forward, count, _is_only_run);
         #[cfg(feature = "pg18")]
-        raw::ExecutorRun(query, forward, count);
+        guarded::ExecutorRun(query, forward, count);
     }
 }
 
@@ -45,7 +48,7 @@ pub unsafe fn selected_columns(
         #[cfg(feature = "pg15")]
         let needs = super::node::pointers::<sys::RangeTblEntry>((*plan).rtable)
             .filter(|entry| (**entry).rtekind == sys::RTEKind::RTE_RELATION);
-        #[cfg(not(feature = "pg15"))]
+        #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
         let needs = super::node::pointers::<sys::RTEPermissionInfo>((*plan).permInfos);
         needs
             .filter(|need| (**need).requiredPerms & sys::ACL_SELECT as sys::AclMode != 0)
@@ -65,7 +68,7 @@ pub unsafe fn require_select(
 ) {
     #[cfg(feature = "pg15")]
     let need = entry;
-    #[cfg(not(feature = "pg15"))]
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
     // SAFETY: returns a new node that it has added to the list.
     let need = unsafe { &mut *sys::addRTEPermissionInfo(&mut _plan.permInfos, entry) };
     (need.requiredPerms, need.checkAsUser, need.selectedCols) = (sys::ACL_SELECT as sys::AclMode, role, columns);
@@ -74,28 +77,25 @@ pub unsafe fn require_select(
 /// Has `$listener` told of each query that is about to run, with the most rows wanted; zero means all.
 macro_rules! before_executor_runs {
     ($listener:path) => {
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
         $crate::pg::compat::before_executor_runs!($listener, once);
         #[cfg(feature = "pg18")]
         $crate::pg::compat::before_executor_runs!($listener,);
     };
     ($listener:path, $($once:ident)?) => {{
-        static PREVIOUS: OnceCell<sys::ExecutorRun_hook_type> = OnceCell::new();
+        static NEXT: Local<sys::ExecutorRun_hook_type> = Local::new(None);
 
         #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
         unsafe extern "C-unwind" fn on_run(query: *mut sys::QueryDesc, way: i32, count: u64 $(, $once: bool)?) {
-            unsafe extern "C-unwind" {
-                fn standard_ExecutorRun(query: *mut sys::QueryDesc, way: i32, count: u64 $(, $once: bool)?);
-            }
             // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
             unsafe {
                 $listener(query, count);
-                PREVIOUS.get().copied().flatten().unwrap_or(standard_ExecutorRun)(query, way, count $(, $once)?)
+                NEXT.get().unwrap_or($crate::pg::private::raw::standard_ExecutorRun)(query, way, count $(, $once)?)
             }
         }
 
-        // SAFETY: a backend has one thread, and the hook is installed once.
-        PREVIOUS.get_or_init(|| unsafe { ptr::replace(&raw mut sys::ExecutorRun_hook, Some(on_run)) });
+        // SAFETY: PostgreSQL's hook variable.
+        NEXT.set(unsafe { $crate::pg::hooks::install(&raw mut sys::ExecutorRun_hook, on_run) });
     }};
 }
 pub(super) use before_executor_runs;
@@ -121,7 +121,7 @@ pub fn holds_lock(tag: &sys::LOCKTAG, mode: u32) -> bool {
 }
 
 /// Takes a lock without waiting. A full lock table counts as not available.
-pub fn try_lock(tag: &sys::LOCKTAG, mode: u32, for_session: bool) -> Option<*mut sys::LOCALLOCK> {
+pub fn try_lock(tag: &sys::LOCKTAG, mode: u32, for_session: bool) -> bool {
     let mut local = ptr::null_mut();
     // SAFETY: a valid tag and mode.
     let result = unsafe {
@@ -136,62 +136,7 @@ pub fn try_lock(tag: &sys::LOCKTAG, mode: u32, for_session: bool) -> Option<*mut
             false,
         )
     };
-    (result != sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then_some(local)
-}
-
-/// Calls `visit` for every setting, undeclared custom ones included.
-pub fn for_each_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
-    // SAFETY: the array holds `count` pointers, and `visit` defines no setting.
-    unsafe {
-        #[cfg(feature = "pg15")]
-        let (all, count) = (sys::get_guc_variables(), sys::GetNumConfigOptions());
-        #[cfg(not(feature = "pg15"))]
-        let (all, count) = {
-            let mut count = 0;
-            (sys::get_guc_variables(&mut count), count)
-        };
-        slice::from_raw_parts(all, count as usize).iter().for_each(|setting| visit(*setting));
-        #[cfg(not(feature = "pg15"))]
-        sys::pfree(all.cast());
-    }
-}
-
-/// Calls `visit` for every setting that has been set, in no particular order.
-#[cfg(feature = "pg15")]
-pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
-    for_each_setting(|setting| {
-        // SAFETY: a live setting.
-        if unsafe { (*setting).source } != sys::GucSource::PGC_S_DEFAULT {
-            visit(setting);
-        }
-    });
-}
-
-/// Calls `visit` for every setting that has been set, in no particular order.
-///
-/// From 16 on, listing all settings sorts them, which costs a hundred hits. The changed ones form
-/// a ring, whose head is the one link that belongs to no setting.
-#[cfg(not(feature = "pg15"))]
-pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic)) {
-    static HEAD: once_cell::sync::OnceCell<usize> = once_cell::sync::OnceCell::new();
-    // SAFETY: each link but the head lies in a live setting, and `visit` changes none.
-    unsafe {
-        let head = *HEAD.get_or_init(|| {
-            let mut links = Vec::new();
-            for_each_setting(|setting| {
-                if (*setting).source != sys::GucSource::PGC_S_DEFAULT {
-                    links.push(&raw mut (*setting).nondef_link);
-                }
-            });
-            let head = links.iter().map(|link| (**link).next).find(|next| !links.contains(next));
-            head.expect("data_directory is always set") as usize
-        }) as *mut sys::dlist_node;
-        let mut link = (*head).next;
-        while link != head {
-            visit(link.byte_sub(std::mem::offset_of!(sys::config_generic, nondef_link)).cast());
-            link = (*link).next;
-        }
-    }
+    result != sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
 }
 
 /// # Safety
@@ -199,7 +144,7 @@ pub fn for_each_changed_setting(mut visit: impl FnMut(*mut sys::config_generic))
 pub unsafe fn attribute(descriptor: sys::TupleDesc, index: usize) -> *mut sys::FormData_pg_attribute {
     // SAFETY: the caller's promise; from 18 on, the full attributes follow the compact ones.
     unsafe {
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
         let first = (&raw mut (*descriptor).attrs).cast::<sys::FormData_pg_attribute>();
         #[cfg(feature = "pg18")]
         let first = (&raw mut (*descriptor).compact_attrs)
@@ -267,40 +212,44 @@ pub fn is_sql_json(tag: sys::NodeTag) -> bool {
 pub fn is_json_constructor(_tag: sys::NodeTag) -> bool {
     #[cfg(feature = "pg15")]
     return false;
-    #[cfg(not(feature = "pg15"))]
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
     return _tag == sys::NodeTag::T_JsonConstructorExpr;
 }
 
 /// The column of `pg_auth_members` that holds the granted role.
 pub const GRANTED_ROLE_COLUMN: u32 = if cfg!(feature = "pg15") { 1 } else { 2 };
 
-/// `USER_TIMEOUT` in `TimeoutId`, which pgrx does not bind.
-pub const FIRST_USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
-
 pub type SignalHandler = unsafe extern "C-unwind" fn(c_int);
 
 /// # Safety
 /// `handler` is safe to run in a signal.
 pub unsafe fn set_signal_handler(signal: c_int, handler: SignalHandler) {
-    unsafe extern "C-unwind" {
-        #[cfg_attr(feature = "pg18", link_name = "pqsignal_be")]
-        fn pqsignal(signal: c_int, handler: SignalHandler);
-    }
     // SAFETY: the caller's promise.
-    unsafe { pqsignal(signal, handler) }
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+        raw::pqsignal(signal, Some(handler));
+        #[cfg(feature = "pg18")]
+        raw::pqsignal_be(signal, Some(handler));
+    }
 }
 
-/// Goes up as a transaction that wrote becomes visible as ended, under the lock that snapshots take.
 #[inline]
-pub fn ended_transactions() -> u64 {
-    // SAFETY: one aligned word of shared memory that every backend has.
+pub(super) fn completion_count() -> *mut u64 {
+    // SAFETY: set when the process attaches to shared memory.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
         let variables = sys::ShmemVariableCache;
         #[cfg(any(feature = "pg17", feature = "pg18"))]
         let variables = sys::TransamVariables;
-        AtomicU64::from_ptr(&raw mut (*variables).xactCompletionCount).load(SeqCst)
+        &raw mut (*variables).xactCompletionCount
     }
+}
+
+pub(super) fn table_of(status: &sys::PgStat_TableStatus) -> sys::Oid {
+    #[cfg(feature = "pg15")]
+    return status.t_id;
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+    return status.id;
 }
 
 pub fn may_execute(role: sys::Oid, function: sys::Oid) -> bool {
@@ -309,7 +258,7 @@ pub fn may_execute(role: sys::Oid, function: sys::Oid) -> bool {
     let verdict = unsafe {
         #[cfg(feature = "pg15")]
         let verdict = sys::pg_proc_aclcheck(function, role, execute);
-        #[cfg(not(feature = "pg15"))]
+        #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
         let verdict = sys::object_aclcheck(sys::ProcedureRelationId, function, role, execute);
         verdict
     };

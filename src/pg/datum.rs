@@ -1,18 +1,20 @@
-//! Reading and making SQL values. Text is bytes in the server's encoding, which need not be UTF-8.
+//! Untyped values, for the other wrappers, and text.
 
 use std::ffi::{CStr, CString};
 use std::{ptr, slice};
 
-use super::{Buffer, Datum, Oid, ffi, memory, sys};
+use super::{Datum, Oid, ffi, memory, sys};
 
-pub const VARLENA_HEADER_BYTES: usize = 4;
+const VARLENA_HEADER_BYTES: usize = 4;
+/// The most that one of PostgreSQL's values can hold.
+pub const LARGEST_CONTENTS_BYTES: usize = (1 << 30) - 1 - VARLENA_HEADER_BYTES;
 
 /// A variable-length value that is in memory and not compressed: `value` itself, or a copy.
 ///
 /// # Safety
 /// `value` is a varlena.
 #[inline]
-pub unsafe fn flatten(value: Datum) -> Datum {
+pub(super) unsafe fn flatten(value: Datum) -> Datum {
     let varlena = value.cast_mut_ptr::<sys::varlena>();
     // SAFETY: the caller's promise.
     unsafe {
@@ -24,18 +26,19 @@ pub unsafe fn flatten(value: Datum) -> Datum {
 /// # Safety
 /// `value` is a varlena that stays valid for `'a`, as does the current memory context.
 #[inline(always)]
-pub unsafe fn contents<'a>(value: Datum) -> &'a [u8] {
+pub(super) unsafe fn contents<'a>(value: Datum) -> &'a [u8] {
     // SAFETY: the caller's promise.
     unsafe { pgrx::varlena_to_byte_slice(flatten(value).cast_mut_ptr()) }
 }
 
-/// A variable-length value with these contents.
-pub fn varlena(contents: &[u8]) -> Buffer {
-    let len = VARLENA_HEADER_BYTES + contents.len();
-    let mut value = Buffer::concat(len, [&[0; VARLENA_HEADER_BYTES], contents]);
-    // SAFETY: the buffer is aligned and starts with room for the header.
-    unsafe { pgrx::set_varsize_4b(value.as_mut_ptr().cast(), len as i32) };
-    value
+/// A variable-length value with these contents, in the current memory context.
+#[inline]
+pub(super) fn varlena(contents: &[u8]) -> Datum {
+    assert!(contents.len() <= LARGEST_CONTENTS_BYTES);
+    let value = memory::concat([&[0; VARLENA_HEADER_BYTES], contents]);
+    // SAFETY: the allocation is aligned and starts with room for the header.
+    unsafe { pgrx::set_varsize_4b(value.cast(), (VARLENA_HEADER_BYTES + contents.len()) as i32) };
+    value.into()
 }
 
 /// SQL text cannot hold a zero byte, so nothing is lost.
@@ -60,31 +63,31 @@ pub fn clip(text: &[u8], limit: usize) -> &[u8] {
 ///
 /// # Safety
 /// `argument` has the type that the function takes.
-pub unsafe fn call(function: u32, argument: Datum) -> Datum {
+pub(super) unsafe fn call(function: u32, argument: Datum) -> Datum {
     // SAFETY: the caller's promise.
     unsafe { sys::OidFunctionCall1Coll(function.into(), Oid::INVALID, argument) }
 }
 
 /// Reads `text` as a value of type `type_id`.
-pub fn parse(type_id: Oid, text: &[u8]) -> Datum {
+pub(super) fn parse(type_id: Oid, text: &[u8]) -> Datum {
     parse_nullable(type_id, Some(text)).expect("text gives a value")
 }
 
 /// A domain's input function also checks a null.
-pub fn parse_nullable(type_id: Oid, text: Option<&[u8]>) -> Option<Datum> {
+pub(super) fn parse_nullable(type_id: Oid, text: Option<&[u8]>) -> Option<Datum> {
     let (mut function, mut io_param) = (Oid::INVALID, Oid::INVALID);
     let text = text.map(c_string);
     // SAFETY: both calls raise for a type that they cannot handle.
     let value = unsafe {
         sys::getTypeInputInfo(type_id, &mut function, &mut io_param);
-        ffi::OidInputFunctionCall(function, text.as_deref().map_or(ptr::null(), CStr::as_ptr), io_param, -1)
+        ffi::OidInputFunctionCall(function, text.as_deref().map_or(ptr::null(), CStr::as_ptr).cast_mut(), io_param, -1)
     };
     text.map(|_| value)
 }
 
 /// # Safety
 /// `value` is of type `type_id`.
-pub unsafe fn print(type_id: Oid, value: Datum) -> Vec<u8> {
+pub(super) unsafe fn print(type_id: Oid, value: Datum) -> Vec<u8> {
     let (mut function, mut is_varlena) = (Oid::INVALID, false);
     // SAFETY: the caller's promise.
     unsafe {
@@ -95,7 +98,7 @@ pub unsafe fn print(type_id: Oid, value: Datum) -> Vec<u8> {
 
 /// How values of a type are stored.
 #[derive(Clone, Copy, Default)]
-pub struct Layout {
+pub(super) struct Layout {
     pub len: i16,
     pub by_value: bool,
     pub align: std::ffi::c_char,
@@ -114,7 +117,7 @@ impl Layout {
 ///
 /// # Safety
 /// `array` is an array.
-pub unsafe fn elements(array: Datum) -> Vec<Option<Datum>> {
+pub(super) unsafe fn elements(array: Datum) -> Vec<Option<Datum>> {
     let (mut values, mut nulls, mut count) = (ptr::null_mut(), ptr::null_mut(), 0);
     // SAFETY: the caller's promise; both results have `count` items.
     unsafe {
@@ -141,75 +144,38 @@ pub unsafe fn elements(array: Datum) -> Vec<Option<Datum>> {
 ///
 /// # Safety
 /// `array` is an array, and `change` keeps to its element type.
-pub unsafe fn map_array(array: Datum, mut change: impl FnMut(Datum) -> Datum) -> Datum {
+pub(super) unsafe fn map_array(array: Datum, mut change: impl FnMut(Datum) -> Datum) -> Datum {
     // SAFETY: the caller's promise; an array's dimensions and lower bounds follow its header.
     unsafe {
         let array = sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<sys::ArrayType>();
-        let items = elements(array.into()).into_iter().map(|item| Value(item.map(&mut change)));
+        let items = elements(array.into()).into_iter().map(|item| item.map(&mut change));
         let shape = slice::from_raw_parts(array.add(1).cast::<i32>(), 2 * (*array).ndim as usize);
-        construct_array((*array).elemtype, items.collect(), shape)
+        construct_array((*array).elemtype, &items.collect::<Vec<_>>(), shape)
     }
 }
 
 /// `shape` is the length of each dimension, and then the lower bound of each.
-fn construct_array(element: Oid, items: Vec<Value>, shape: &[i32]) -> Datum {
-    let (mut values, mut nulls): (Vec<_>, Vec<_>) = items.into_iter().map(Value::split).unzip();
+///
+/// # Safety
+/// There is an item of type `element` for each place of the shape.
+pub(super) unsafe fn construct_array(element: Oid, items: &[Option<Datum>], shape: &[i32]) -> Datum {
+    let (mut values, mut nulls): (Vec<_>, Vec<_>) = items.iter().copied().map(split).unzip();
     let Layout { len, by_value, align } = Layout::of(element);
     let [lengths, bounds] = [0, shape.len() / 2].map(|start| shape[start..].as_ptr().cast_mut());
     let (values, nulls, dimensions) = (values.as_mut_ptr(), nulls.as_mut_ptr(), shape.len() as i32 / 2);
-    // SAFETY: the callers give as many items as the shape has places, and nothing is written to it.
+    // SAFETY: the caller's promise, and nothing is written to the shape.
     unsafe { sys::construct_md_array(values, nulls, dimensions, lengths, bounds, element, len.into(), by_value, align) }
         .into()
 }
 
-/// A value on its way to SQL.
-#[derive(Clone, Copy)]
-pub struct Value(pub Option<Datum>);
-
-impl Value {
-    pub const NULL: Self = Self(None);
-
-    /// For `text` and `bytea`.
-    pub fn bytes(bytes: &[u8]) -> Self {
-        Self(Some(varlena(bytes).into_datum()))
-    }
-
-    pub fn interval(duration_us: i64) -> Self {
-        Self(Some(memory::boxed(sys::Interval { time: duration_us, day: 0, month: 0 }).into()))
-    }
-
-    /// Each item must be of type `element`.
-    pub fn array(element: Oid, items: impl IntoIterator<Item = Self>) -> Self {
-        let items: Vec<Self> = items.into_iter().collect();
-        let shape = [items.len() as i32, 1];
-        Self(Some(construct_array(element, items, &shape)))
-    }
-
-    pub fn split(self) -> (Datum, bool) {
-        (self.0.unwrap_or(Datum::null()), self.0.is_none())
-    }
+/// A value and whether it is null, as PostgreSQL's arrays have them.
+#[inline]
+pub(super) fn split(value: Option<Datum>) -> (Datum, bool) {
+    (value.unwrap_or(Datum::null()), value.is_none())
 }
 
-macro_rules! by_value {
-    ($($kind:ty),*) => {$(
-        impl From<$kind> for Value {
-            fn from(value: $kind) -> Self {
-                Self(pgrx::IntoDatum::into_datum(value))
-            }
-        }
-    )*};
-}
-by_value!(bool, i32, i64, f64, Oid);
-
-impl From<Buffer> for Value {
-    #[inline]
-    fn from(value: Buffer) -> Self {
-        Self(Some(value.into_datum()))
-    }
-}
-
-impl<T: Into<Self>> From<Option<T>> for Value {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::NULL, Into::into)
-    }
+/// How many characters `text` has.
+pub fn count_characters(text: &[u8]) -> usize {
+    // SAFETY: the call reads no more than the length given.
+    unsafe { sys::pg_mbstrlen_with_len(text.as_ptr().cast(), text.len() as i32) as usize }
 }

@@ -2,17 +2,13 @@
 
 use std::ffi::CStr;
 
-use super::lwlock::LwLock;
-use super::{compat, ffi, memory, sys};
+use super::{compat, error, ffi, memory, server_state, sys};
 
 /// A place in the area, the same in every process. Zero is null.
 pub type Pointer = sys::dsa_pointer;
 
 /// The most that the area serves from its size classes; more needs contiguous pages.
 pub const LARGEST_CLASS_BYTES: usize = 8192;
-
-/// Of the server's built-in locks, the one that guards add-ins' initialization.
-const ADDIN_SHMEM_INIT_LOCK: usize = 21;
 
 /// The few bytes that an extension may take from the server's fixed shared memory at any time.
 #[repr(C)]
@@ -25,7 +21,7 @@ struct Anchor {
 fn with_anchor<T>(name: &CStr, act: impl FnOnce(&mut Anchor) -> T) -> T {
     // SAFETY: the anchor is used under its lock only.
     unsafe {
-        let _lock = LwLock::built_in(ADDIN_SHMEM_INIT_LOCK).exclusive();
+        let _lock = server_state::add_in_lock().exclusive();
         let mut found = false;
         let anchor = sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &mut found).cast::<Anchor>();
         if !found {
@@ -75,10 +71,17 @@ impl Area {
     }
 
     /// # Safety
-    /// `pointer` came from [`Self::allocate`], and no process can reach it any more.
+    /// `pointer` came from [`Self::allocate`], no process can reach it any more, and this one holds no lightweight lock.
     pub unsafe fn free(&self, pointer: Pointer) {
         // SAFETY: the caller's promise.
-        unsafe { sys::dsa_free(self.area, pointer) }
+        if let Err(error) = error::catch(|| unsafe { sys::dsa_free(self.area, pointer) }) {
+            // A segment could not be mapped. The unwinding may free more, and must not wait for the area's locks.
+            // SAFETY: the abort that is to follow begins with the same step.
+            unsafe { sys::LWLockReleaseAll() };
+            if !std::thread::panicking() {
+                error.raise();
+            }
+        }
     }
 
     /// Raises if this process cannot map the segment, which can only happen on its first use.
@@ -96,7 +99,7 @@ impl Area {
         unsafe { sys::dsa_set_size_limit(self.area, bytes) }
     }
 
-    /// Gives up the empty blocks that size classes keep in reserve.
+    /// Gives up the empty blocks that size classes keep in reserve. Raises as [`Self::allocate`] does.
     pub fn trim(&self) {
         // SAFETY: an attached area.
         unsafe { sys::dsa_trim(self.area) }

@@ -11,16 +11,12 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 
-use parking_lot::Mutex;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::CaughtError;
 use serde::{Deserialize, Serialize};
 
+use super::private::raw::ThrowErrorData;
 use super::{Local, datum, sys};
-
-unsafe extern "C-unwind" {
-    pub(super) fn ThrowErrorData(data: *mut sys::ErrorData);
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -28,13 +24,14 @@ pub struct Report {
     pub message: Option<CString>,
     pub detail: Option<CString>,
     pub hint: Option<CString>,
-    pub file: Option<CString>,
+    file: Option<CString>,
     function: Option<CString>,
     line: i32,
     context: Option<CString>,
     /// Schema, table, column, data type and constraint.
     objects: [Option<CString>; 5],
-    position: i32,
+    /// In characters, from 1. Zero if there is none.
+    pub position: i32,
     internal_position: i32,
     internal_query: Option<CString>,
 }
@@ -91,9 +88,8 @@ impl Report {
     /// Each string in `data` is null or valid.
     unsafe fn from_error_data(data: &sys::ErrorData) -> Self {
         // SAFETY: the caller's promise.
-        let own = |text: *const c_char| {
-            (!text.is_null()).then(|| datum::c_string(unsafe { CStr::from_ptr(text) }.to_bytes()))
-        };
+        let copy = |text: *const c_char| datum::c_string(unsafe { CStr::from_ptr(text) }.to_bytes());
+        let own = |text: *const c_char| (!text.is_null()).then(|| copy(text));
         Self {
             sqlstate: data.sqlerrcode,
             message: own(data.message),
@@ -182,9 +178,9 @@ pub fn is_unrecovered() -> bool {
 
 /// PostgreSQL takes source locations for constants and does not copy them.
 fn intern(name: &Option<CString>) -> *const c_char {
-    static NAMES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
+    static NAMES: Local<BTreeSet<CString>> = Local::new(BTreeSet::new());
     name.as_ref().map_or(ptr::null(), |name| {
-        let mut names = NAMES.lock();
+        let mut names = NAMES.borrow();
         names.insert(name.clone());
         names.get(name).map_or(ptr::null(), |kept| kept.as_ptr())
     })
@@ -214,17 +210,30 @@ pub unsafe fn guard<T>(call: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Where an error is copied to. The error may be that no other memory context has room.
+static RESERVE: Local<sys::MemoryContext> = Local::new(ptr::null_mut());
+
+/// Call it as the library is loaded.
+pub fn set_memory_aside() {
+    const BYTES: usize = 8 << 10;
+    // SAFETY: a context that is never deleted, and keeps its first block.
+    RESERVE.set(unsafe {
+        sys::AllocSetContextCreateInternal(sys::TopMemoryContext, c"pg_stampede errors".as_ptr(), BYTES, BYTES, BYTES)
+    });
+}
+
 /// # Safety
 /// An error has just jumped here.
 #[cold]
 unsafe fn raise_current(context: sys::MemoryContext) -> ! {
     // SAFETY: the error is on top of PostgreSQL's error stack.
     unsafe {
-        sys::CurrentMemoryContext = context;
+        sys::CurrentMemoryContext = RESERVE.get();
         let data = sys::CopyErrorData();
+        sys::CurrentMemoryContext = context;
         sys::FlushErrorState();
         let error = Box::new(Report::from_error_data(&*data));
-        sys::FreeErrorData(data);
+        sys::MemoryContextReset(RESERVE.get());
         error.raise()
     }
 }

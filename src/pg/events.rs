@@ -5,9 +5,9 @@ use std::ffi::{c_char, c_int, c_void};
 use once_cell::sync::OnceCell;
 
 use super::executor::Plan;
+use super::hooks::{self, Planner};
 use super::node::Node;
-use super::planner::{self, Planner};
-use super::{Local, Oid, error, hooks, sys, utility};
+use super::{Local, Oid, error, sys};
 
 pub enum Event<'tree> {
     /// A statement has been analyzed. The number is the address of its text.
@@ -46,10 +46,12 @@ pub fn set_listener(listener: Option<fn(Event)>) -> Option<fn(Event)> {
 pub fn hear_functions() {
     // SAFETY: PostgreSQL's hook variables.
     NEXT.get_or_init(|| unsafe {
-        utility::listen(|statement, _| LISTENER.get().map_or((), |listener| listener(Event::Utility(statement))));
+        hooks::listen_to_utility(|statement, _| {
+            LISTENER.get().map_or((), |listener| listener(Event::Utility(statement)))
+        });
         Next {
             analyzed: hooks::install(&raw mut sys::post_parse_analyze_hook, on_analyzed),
-            planner: planner::intercept(on_plan),
+            planner: hooks::intercept_planner(on_plan),
             access: hooks::install(&raw mut sys::object_access_hook, on_access),
             lookup: hooks::install(&raw mut sys::needs_fmgr_hook, on_lookup),
         }

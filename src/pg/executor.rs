@@ -4,8 +4,8 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::datum::Value;
 use super::node::{self, Node};
+use super::param::Param;
 use super::tuple::{Descriptor, Slot};
 use super::{Local, Oid, compat, error, ffi, memory, sys};
 
@@ -18,13 +18,13 @@ pub fn is_own_statement() -> bool {
 }
 
 /// Values for `$1`, `$2` and so on, in the current memory context.
-pub fn param_list(values: impl ExactSizeIterator<Item = (Oid, Value)>) -> ParamList {
+pub fn param_list(values: &[Param]) -> ParamList {
     let count = values.len();
     // SAFETY: the list has a place for each parameter.
     unsafe {
         let list = sys::makeParamList(count as i32);
-        for (place, (ptype, value)) in (*list).params.as_mut_slice(count).iter_mut().zip(values) {
-            let (value, isnull) = value.split();
+        for (place, param) in (*list).params.as_mut_slice(count).iter_mut().zip(values) {
+            let ((value, isnull), ptype) = (super::datum::split(param.datum()), param.type_id());
             *place = sys::ParamExternData { value, isnull, pflags: sys::PARAM_FLAG_CONST as u16, ptype };
         }
         ParamList(list)
@@ -94,7 +94,7 @@ impl<'tree> Plan<'tree> {
 /// it, so dropping it does nothing.
 pub struct Execution {
     query: *mut sys::QueryDesc,
-    row: Option<Slot>,
+    row: Option<Slot<'static>>,
 }
 
 #[repr(C)]
@@ -130,7 +130,7 @@ impl Execution {
         })
     }
 
-    pub fn descriptor(&self) -> Descriptor {
+    pub fn descriptor(&self) -> Descriptor<'_> {
         // SAFETY: a started query has a descriptor.
         unsafe { Descriptor::borrowed((*self.query).tupDesc) }
     }
@@ -143,10 +143,14 @@ impl Execution {
     }
 
     /// The row is good until the next call.
-    pub fn next(&mut self) -> Option<Slot> {
-        let descriptor = self.descriptor();
-        // SAFETY: the query's memory lasts as long as the query.
-        let new_slot = || unsafe { memory::in_context((*(*self.query).estate).es_query_cxt, || Slot::new(descriptor)) };
+    pub fn next(&mut self) -> Option<Slot<'_>> {
+        let query = self.query;
+        // SAFETY: the query's memory and descriptor last as long as the query.
+        let new_slot = || unsafe {
+            memory::in_context((*(*query).estate).es_query_cxt, || {
+                Slot::in_current_context(Descriptor::borrowed((*query).tupDesc))
+            })
+        };
         let (kept, mut is_row) = (*self.row.get_or_insert_with(new_slot), false);
         self.fetch(1, false, &mut |row| {
             kept.copy_from(row);

@@ -1,35 +1,27 @@
-//! Server functions that pgrx does not bind, whose errors must arrive whole, or that every hit calls.
+//! Server functions whose errors must arrive whole, or that every hit calls.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 use std::ffi::{c_char, c_int, c_void};
 
+use super::private::raw;
 use super::sys::{
-    Datum, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParseState, PlannedStmt, Query, QueryDesc,
+    Datum, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParserSetupHook, PlannedStmt, Query, QueryDesc,
     QueryEnvironment, RawStmt, TupleTableSlot, Tuplestorestate, dsa_area,
 };
 
-/// Declares C functions, each behind [`guard`](super::error::guard).
+/// Wraps C functions in [`guard`](super::error::guard). The compiler checks each against the server's header.
 macro_rules! guarded {
     ($($(#[$attribute:meta])* fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)?;)*) => {$(
         $(#[$attribute])*
         #[allow(non_snake_case)]
         #[inline]
         pub unsafe fn $name($($argument: $kind),*) $(-> $result)? {
-            unsafe extern "C-unwind" {
-                fn $name($($argument: $kind),*) $(-> $result)?;
-            }
             // SAFETY: the closure is one C call; the caller answers for its arguments.
-            unsafe { $crate::pg::error::guard(move || $name($($argument),*)) }
+            unsafe { $crate::pg::error::guard(move || $crate::pg::private::raw::$name($($argument),*)) }
         }
     )*};
 }
 pub(super) use guarded;
-
-pub type ParserSetup = unsafe extern "C-unwind" fn(*mut ParseState, *mut c_void);
-
-unsafe extern "C-unwind" {
-    pub fn sql_fn_parser_setup(state: *mut ParseState, info: *mut c_void);
-}
 
 guarded! {
     fn ProcessInterrupts();
@@ -42,22 +34,18 @@ guarded! {
         environment: *mut QueryEnvironment,
     ) -> *mut List;
     fn pg_analyze_and_rewrite_withcb(
-        statement: *mut RawStmt, text: *const c_char, setup: ParserSetup, info: *mut c_void,
+        statement: *mut RawStmt, text: *const c_char, setup: ParserSetupHook, info: *mut c_void,
         environment: *mut QueryEnvironment,
     ) -> *mut List;
-    fn prepare_sql_fn_parse_info(function: HeapTuple, call: *mut Node, collation: Oid) -> *mut c_void;
+    fn prepare_sql_fn_parse_info(function: HeapTuple, call: *mut Node, collation: Oid) -> raw::SQLFunctionParseInfoPtr;
     fn QueryRewrite(query: *mut Query) -> *mut List;
     fn pg_plan_query(query: *mut Query, text: *const c_char, options: c_int, params: ParamListInfo) -> *mut PlannedStmt;
     fn ExecutorStart(query: *mut QueryDesc, flags: c_int);
     fn ExecutorFinish(query: *mut QueryDesc);
     fn ExecutorEnd(query: *mut QueryDesc);
     fn tuplestore_puttupleslot(store: *mut Tuplestorestate, slot: *mut TupleTableSlot);
-    fn OidInputFunctionCall(function: Oid, text: *const c_char, io_param: Oid, typmod: i32) -> Datum;
-    fn pq_putmessage_v2(first: c_char, rest: *const u8, len: usize) -> c_int;
+    fn OidInputFunctionCall(function: Oid, text: *mut c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;
-    fn pgstat_get_xact_stack_level(level: c_int) -> *mut c_void;
-    fn RegisterTimeout(id: c_int, handler: unsafe extern "C-unwind" fn()) -> c_int;
-    fn enable_timeout_after(id: c_int, delay_ms: c_int);
-    fn enable_timeout_every(id: c_int, first_at: i64, delay_ms: c_int);
+    fn enable_timeout_after(id: raw::TimeoutId, delay_ms: c_int);
 }

@@ -1,12 +1,16 @@
 //! Functions that SQL calls. The install script declares their argument types.
 
-use super::datum::{self, Value};
-use super::memory::Scratch;
-use super::outlet::Outlet;
-use super::tuple::{Column, Descriptor, Tuplestore};
-use super::{Datum, Oid, memory, sys};
+use std::ffi::CStr;
 
-/// Exports `fn(Arguments) -> Value` functions under their own names.
+use super::memory::{self, Scratch};
+use super::output::ClientOutput;
+use super::param::Param;
+use super::tuple::{Column, Descriptor, Owner, Slot, Tuplestore};
+use super::value::{Field, Value, Word};
+use super::{Datum, Oid, datum, sys};
+
+/// Exports `fn(Arguments) -> Returned` functions under their own names. As for a function in C, the
+/// install script must declare the types that each one reads and returns.
 ///
 /// `#[pg_extern]` would rebuild the errors that pass through, and reject text that is not UTF-8.
 macro_rules! export {
@@ -32,17 +36,33 @@ pub(crate) use export;
 /// # Safety
 /// `call` is the call in progress, and the calling frame has nothing to drop.
 #[inline]
-pub unsafe fn invoke(call: sys::FunctionCallInfo, function: impl FnOnce(Arguments) -> Value) -> Datum {
+pub unsafe fn invoke(call: sys::FunctionCallInfo, function: impl FnOnce(Arguments) -> Returned) -> Datum {
     // SAFETY: the caller's promise.
     unsafe {
         let values = (*call).args.as_slice((*call).nargs as usize);
-        let (result, is_null) = super::error::boundary(|| function(Arguments { call, values, skipped: 0 })).split();
+        let (result, is_null) =
+            datum::split(super::error::boundary(|| function(Arguments { call, values, skipped: 0 })).0);
         (*call).isnull = is_null;
         result
     }
 }
 
-/// The accessors trust the SQL declaration for each argument's type, as C functions do.
+/// A function's result, in its caller's memory.
+pub struct Returned(Option<Datum>);
+
+impl Returned {
+    pub const NULL: Self = Self(None);
+    /// For a `void` function or a trigger.
+    pub const NOTHING: Self = Self(Some(Datum::null()));
+}
+
+impl<'a, T: Into<Value<'a>>> From<T> for Returned {
+    #[inline]
+    fn from(value: T) -> Self {
+        Self(value.into().to_datum())
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Arguments<'call> {
     call: sys::FunctionCallInfo,
@@ -56,37 +76,51 @@ impl<'call> Arguments<'call> {
     }
 
     #[inline]
-    pub fn datum(self, index: usize) -> Option<Datum> {
+    fn field(self, index: usize, type_id: Oid) -> Option<Field<'call>> {
         let argument = &self.values[index];
-        (!argument.isnull).then_some(argument.value)
+        // SAFETY: the function's declaration gives the argument this type.
+        (!argument.isnull).then(|| unsafe { Field::new(argument.value, type_id) })
+    }
+
+    #[inline]
+    pub fn word(self, index: usize) -> Option<Word> {
+        self.field(index, Oid::INVALID).map(Field::word)
     }
 
     #[inline]
     pub fn text(self, index: usize) -> Option<&'call [u8]> {
-        // SAFETY: the argument is declared as text.
-        self.datum(index).map(|value| unsafe { datum::contents(value) })
+        self.field(index, sys::TEXTOID).map(Field::bytes)
     }
 
-    pub fn texts(self, index: usize) -> impl Iterator<Item = Option<&'call [u8]>> {
-        // SAFETY: the argument is declared as an array of text.
-        let items = self.datum(index).map(|array| unsafe { datum::elements(array) }).unwrap_or_default();
-        // SAFETY: as above.
-        items.into_iter().map(|item| item.map(|text| unsafe { datum::contents(text) }))
+    #[inline]
+    pub fn texts(self, index: usize) -> Option<impl ExactSizeIterator<Item = Option<&'call [u8]>>> {
+        Some(self.field(index, sys::TEXTARRAYOID)?.elements().map(|item| item.map(Field::bytes)))
+    }
+
+    pub fn c_string(self, index: usize) -> Option<&'call CStr> {
+        // SAFETY: the argument is declared as a C string.
+        self.field(index, sys::CSTRINGOID).map(|text| unsafe { CStr::from_ptr(text.datum.cast_mut_ptr()) })
+    }
+
+    pub fn interval(self, index: usize) -> Option<sys::Interval> {
+        // SAFETY: the argument is declared as an interval.
+        self.field(index, sys::INTERVALOID).map(|interval| unsafe { *interval.datum.cast_mut_ptr() })
     }
 
     pub fn flag(self, index: usize) -> bool {
-        self.datum(index).is_some_and(|value| value.value() != 0)
+        self.word(index).is_some_and(Word::bool)
     }
 
-    /// Looked up once for each place that calls the function, so a function may use it for one argument only.
+    /// For a function's only argument of any type, which is looked up once for each place that calls it.
     #[inline]
-    pub fn remembered_type_of(self, index: usize) -> Oid {
+    pub fn params(self, index: usize) -> Vec<Param> {
         // SAFETY: `fn_extra` is the function's own, and starts as null.
         let kept = unsafe { &mut (*(*self.call).flinfo).fn_extra };
         if kept.is_null() {
             *kept = std::ptr::without_provenance_mut(self.type_of(index).to_u32() as usize);
         }
-        Oid::from(kept.addr() as u32)
+        let type_id = Oid::from(kept.addr() as u32);
+        Param::from_argument(type_id, self.field(index, type_id))
     }
 
     pub fn type_of(self, index: usize) -> Oid {
@@ -96,9 +130,9 @@ impl<'call> Arguments<'call> {
 
     /// The way to the client, if this call's result is its statement's.
     #[inline(always)]
-    pub fn outlet(self) -> Option<Outlet> {
+    pub fn client_output(self) -> Option<ClientOutput<'call>> {
         // SAFETY: a call from SQL has its function's description.
-        Outlet::of_function(unsafe { &*(*self.call).flinfo })
+        ClientOutput::of_function(unsafe { &*(*self.call).flinfo })
     }
 
     pub fn triggering_relation(self) -> Oid {
@@ -111,12 +145,13 @@ impl<'call> Arguments<'call> {
     }
 
     /// The result of a function with OUT parameters.
-    pub fn record(self, fields: &[Value]) -> Value {
+    pub fn record<'v>(self, fields: impl IntoIterator<Item = Value<'v>>) -> Returned {
         let mut descriptor = std::ptr::null_mut();
         // SAFETY: the declaration gives the descriptor, which the arrays match.
         unsafe {
             sys::get_call_result_type(self.call, std::ptr::null_mut(), &mut descriptor);
-            Value(Some(Descriptor::borrowed(descriptor).blessed().record(fields)))
+            let descriptor = Descriptor::borrowed(descriptor).blessed();
+            Returned(Some(descriptor.record(&descriptor.row_of(fields))))
         }
     }
 
@@ -128,28 +163,33 @@ impl<'call> Arguments<'call> {
     }
 
     /// Starts the result of a set-returning function: of the expected columns, or else of `columns`.
-    pub fn result_set(self, columns: &[Column]) -> ResultSet {
+    pub fn result_set(self, columns: &[Column]) -> ResultSet<'call> {
         let info = self.set_info();
         // SAFETY: the executor takes over the store and the descriptor, in the query's memory.
         unsafe {
             memory::in_context((*info.econtext).ecxt_per_query_memory, || {
                 let descriptor = match info.expectedDesc.is_null() {
-                    true => Descriptor::new(columns).blessed(),
+                    true => Descriptor::in_current_context(columns).blessed(),
                     false => Descriptor::borrowed(sys::CreateTupleDescCopy(info.expectedDesc)),
                 };
                 let backwards = info.allowedModes & sys::SetFunctionReturnMode::SFRM_Materialize_Random as i32 != 0;
-                let rows = std::mem::ManuallyDrop::new(Tuplestore::new(backwards));
+                let rows = Tuplestore::new(Owner::current(), backwards);
                 info.returnMode = sys::SetFunctionReturnMode::SFRM_Materialize;
                 (info.setResult, info.setDesc) = (rows.as_ptr(), descriptor.as_ptr());
-                ResultSet { rows, descriptor, scratch: None }
+                ResultSet {
+                    rows,
+                    descriptor,
+                    has_gaps: descriptor.attributes().any(|column| column.attisdropped),
+                    scratch: None,
+                }
             })
         }
     }
 
     /// The result of a set-returning function that has no rows to return.
-    pub fn empty_set(self) -> Value {
+    pub fn empty_set(self) -> Returned {
         self.set_info().isDone = sys::ExprDoneCond::ExprEndResult;
-        Value::NULL
+        Returned::NULL
     }
 
     fn set_info(self) -> &'call mut sys::ReturnSetInfo {
@@ -160,17 +200,32 @@ impl<'call> Arguments<'call> {
     }
 }
 
-pub struct ResultSet {
-    pub rows: std::mem::ManuallyDrop<Tuplestore>,
-    descriptor: Descriptor,
+pub struct ResultSet<'call> {
+    rows: Tuplestore,
+    descriptor: Descriptor<'call>,
+    has_gaps: bool,
     scratch: Option<Scratch>,
 }
 
-impl ResultSet {
-    /// `row` gives no values for dropped columns. What it allocates is freed again.
-    pub fn push_with(&mut self, row: impl FnOnce() -> Vec<Value>) {
-        self.scratch
-            .get_or_insert_with(Scratch::new)
-            .run(|| self.rows.push_values(self.descriptor, &self.descriptor.spread(row())));
+impl ResultSet<'_> {
+    /// Takes no values for dropped columns. Panics unless each value fits its column.
+    pub fn push<'v>(&mut self, row: impl IntoIterator<Item = Value<'v>>) {
+        self.push_with(|descriptor| descriptor.row_of(row));
+    }
+
+    /// The row's columns must [`Column::fits`] those that have not been dropped.
+    #[inline]
+    pub fn push_slot(&mut self, row: Slot) {
+        match self.has_gaps {
+            true => self.push_with(|descriptor| descriptor.spread(row.fields(), |field, _| Some(field?.datum))),
+            false => self.rows.push(row),
+        }
+    }
+
+    fn push_with(&mut self, row: impl FnOnce(Descriptor) -> Vec<Option<Datum>>) {
+        let (rows, descriptor) = (self.rows.as_ptr(), self.descriptor);
+        // SAFETY: the arrays match the descriptor.
+        let put = |values, nulls| unsafe { sys::tuplestore_putvalues(rows, descriptor.as_ptr(), values, nulls) };
+        self.scratch.get_or_insert_with(Scratch::new).run(|| descriptor.with_arrays(&row(descriptor), put));
     }
 }

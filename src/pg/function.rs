@@ -163,10 +163,14 @@ impl Function {
             let info = ffi::prepare_sql_fn_parse_info(self.as_tuple(), call, sys::exprInputCollation(call));
             let analyze = |raw: RawStatement| {
                 inspect(raw);
-                let (raw, setup) = (ptr::from_ref(&*raw).cast_mut(), ffi::sql_fn_parser_setup);
+                let raw = ptr::from_ref(&*raw).cast_mut();
+                unsafe extern "C-unwind" fn setup(state: *mut sys::ParseState, info: *mut std::ffi::c_void) {
+                    // SAFETY: the description made above.
+                    unsafe { super::private::raw::sql_fn_parser_setup(state, info.cast()) }
+                }
                 parser::nodes(
                     arena,
-                    ffi::pg_analyze_and_rewrite_withcb(raw, source.as_ptr(), setup, info, ptr::null_mut()),
+                    ffi::pg_analyze_and_rewrite_withcb(raw, source.as_ptr(), Some(setup), info.cast(), ptr::null_mut()),
                 )
             };
             parser::parse(arena, &source).into_iter().flat_map(analyze).collect()

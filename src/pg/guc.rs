@@ -1,34 +1,10 @@
 //! Reading and copying settings.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Oid, compat, sys};
-
-/// A setting's record. One for an undeclared custom setting is freed when a library declares it,
-/// so only those of built-in settings may be kept.
-#[derive(Clone, Copy)]
-pub struct Setting(*mut sys::config_generic);
-
-/// The C variable behind a built-in setting.
-#[derive(Clone, Copy)]
-pub enum Variable {
-    Flag(*const bool),
-    Number(*const i32),
-    Text(*const *const c_char),
-}
-
-pub fn all() -> Vec<Setting> {
-    let mut settings = Vec::new();
-    compat::for_each_setting(|setting| settings.push(Setting(setting)));
-    settings
-}
-
-/// Those that something has set, in no particular order.
-pub fn for_each_changed(mut visit: impl FnMut(Setting)) {
-    compat::for_each_changed_setting(|setting| visit(Setting(setting)));
-}
+use super::{Oid, sys};
 
 pub fn is_custom(name: &CStr) -> bool {
     name.to_bytes().contains(&b'.')
@@ -73,14 +49,6 @@ pub fn work_mem_bytes() -> usize {
     unsafe { sys::work_mem as usize * 1024 }
 }
 
-/// Has `hook` called with each new value of a built-in boolean setting that has no hook of its own.
-pub fn on_assign_flag(name: &CStr, hook: extern "C-unwind" fn(bool, *mut std::ffi::c_void)) {
-    let setting = all().into_iter().find(|setting| setting.name() == name).expect("a built-in setting");
-    assert_eq!(setting.record().vartype, sys::config_type::PGC_BOOL);
-    // SAFETY: the record's type was checked.
-    unsafe { (*setting.0.cast::<sys::config_bool>()).assign_hook.get_or_insert(hook) };
-}
-
 /// A backend reads the configuration files only between statements.
 pub fn is_reload_pending() -> bool {
     // SAFETY: a flag that a signal handler sets.
@@ -98,68 +66,13 @@ pub fn reload_if_pending() {
     }
 }
 
-impl Setting {
-    fn record<'a>(self) -> &'a sys::config_generic {
-        // SAFETY: a live record.
-        unsafe { &*self.0 }
-    }
-
-    pub fn name<'a>(self) -> &'a CStr {
-        // SAFETY: a live record.
-        unsafe { CStr::from_ptr(self.record().name) }
-    }
-
-    #[inline]
-    pub fn is_custom(self) -> bool {
-        self.record().group == sys::config_group::CUSTOM_OPTIONS
-    }
-
-    /// Set at some time but declared by no library: it reads as empty rather than NULL.
-    pub fn is_undeclared(self) -> bool {
-        self.record().flags & sys::GUC_CUSTOM_PLACEHOLDER as i32 != 0
-    }
-
-    pub fn is_changed(self) -> bool {
-        self.record().source != sys::GucSource::PGC_S_DEFAULT
-    }
-
-    pub fn variable(self) -> Option<Variable> {
-        // SAFETY: the record's type names the structure that it begins.
-        unsafe {
-            match self.record().vartype {
-                sys::config_type::PGC_BOOL => Some(Variable::Flag((*self.0.cast::<sys::config_bool>()).variable)),
-                sys::config_type::PGC_INT => Some(Variable::Number((*self.0.cast::<sys::config_int>()).variable)),
-                sys::config_type::PGC_ENUM => Some(Variable::Number((*self.0.cast::<sys::config_enum>()).variable)),
-                sys::config_type::PGC_STRING => {
-                    Some(Variable::Text((*self.0.cast::<sys::config_string>()).variable.cast()))
-                }
-                _ => None,
-            }
-        }
-    }
-
-    /// The assignment that gives another session this one's value, if sessions can differ in it.
-    pub fn assignment(self) -> Option<Assignment> {
-        let record = self.record();
-        let settable = matches!(record.context, sys::GucContext::PGC_USERSET | sys::GucContext::PGC_SUSET);
-        let value = with_value(self.name(), |value| value.map(super::datum::c_string)).filter(|_| settable)?;
-        Some(Assignment { name: self.name().into(), value, context: record.scontext, role: record.srole })
-    }
-
-    /// Whether a role, a database, the client or `SET` gave the value, rather than the server's files.
-    pub fn is_set_for_session(self) -> bool {
-        let source = self.record().source;
-        source >= sys::GucSource::PGC_S_GLOBAL && source != sys::GucSource::PGC_S_OVERRIDE
-    }
-}
-
 /// A value, with the authority that set it.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub name: CString,
     pub value: CString,
-    context: sys::GucContext::Type,
-    role: Oid,
+    pub(super) context: sys::GucContext::Type,
+    pub(super) role: Oid,
 }
 
 impl Assignment {

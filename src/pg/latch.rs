@@ -7,9 +7,9 @@ use super::{clock, compat, error, sys};
 
 /// A condition variable in shared memory.
 #[repr(transparent)]
-pub struct Signal(UnsafeCell<sys::ConditionVariable>);
+pub struct ConditionVariable(UnsafeCell<sys::ConditionVariable>);
 
-impl Signal {
+impl ConditionVariable {
     /// # Safety
     /// No other process can reach the signal yet.
     pub unsafe fn initialize(&self) {

@@ -6,8 +6,8 @@ use std::hash::Hash;
 
 use foldhash::fast::FixedState;
 
-/// A static for what a hit touches, where even an uncontended mutex shows, and for what is not
-/// `Send`. Other statics use `parking_lot`; an error that unwinds poisons neither.
+/// Every static that changes is one of these. An abort resets none of them: a value that belongs to a
+/// call is restored as the call unwinds, and one that belongs to a transaction is cleared or checked when that ends.
 pub struct Local<T>(RefCell<T>);
 
 // SAFETY: a backend has one thread.

@@ -1,6 +1,6 @@
 //! Heavyweight locks.
 
-use super::{Oid, compat, datum, process, sys};
+use super::{Oid, compat, datum, memory, process, server_state, sys};
 
 /// SQL's advisory functions put 1 or 2 here, so no application can take one of our locks.
 const ADVISORY_CLASS: u16 = 0x5354;
@@ -32,7 +32,7 @@ impl Advisory {
     /// Never waits: a place in the lock queue could make another backend a deadlock's victim.
     pub fn try_take(id: u64) -> Option<Self> {
         let tag = Self::tag(id);
-        compat::try_lock(&tag, sys::ExclusiveLock, false).map(|_| Self(tag))
+        compat::try_lock(&tag, sys::ExclusiveLock, false).then(|| Self(tag))
     }
 
     pub fn is_held_by_another(id: u64) -> bool {
@@ -55,6 +55,7 @@ impl Drop for Advisory {
 }
 
 /// Waits until nobody holds the lock that `pg_advisory_lock(first, second)` takes.
+#[cfg(feature = "test_hooks")]
 pub fn pass_application_lock(first: i32, second: i32) {
     let tag = tag(sys::LockTagType::LOCKTAG_ADVISORY, (process::database().to_u32(), first as u32, second as u32, 2));
     // SAFETY: a valid tag and mode.
@@ -84,32 +85,70 @@ pub fn try_hold_as_reader(relation: Oid) -> bool {
 
 /// The processes whose locks, held or awaited, keep `pid` waiting.
 pub fn blockers_of(pid: i32) -> Vec<i32> {
-    // SAFETY: a PGPROC is never freed, and the function takes an integer and returns an array of them.
-    unsafe {
-        // Asking locks the whole lock table. A backend or its parallel workers rarely wait.
-        let backend = sys::BackendPidGetProc(pid);
-        let is_set = |field: *const *mut ()| !field.read_volatile().is_null();
-        if backend.is_null()
-            || !(is_set((&raw const (*backend).waitLock).cast())
-                || is_set((&raw const (*backend).lockGroupLeader).cast()))
-        {
-            return Vec::new();
-        }
-        let pids = datum::call(sys::F_PG_BLOCKING_PIDS, pid.into());
-        datum::elements(pids).into_iter().flatten().map(|pid| pid.value() as i32).collect()
+    if !server_state::may_be_waiting(pid) {
+        return Vec::new();
     }
+    // SAFETY: the function takes an integer and returns an array of them.
+    let pids = unsafe { datum::elements(datum::call(sys::F_PG_BLOCKING_PIDS, pid.into())) };
+    pids.into_iter().flatten().map(|pid| pid.value() as i32).collect()
+}
+
+/// How a process stands in the way of others.
+#[derive(Clone, Copy, Default)]
+pub struct Obstruction {
+    /// Another process waits for a lock that it holds.
+    pub blocks_another: bool,
+    /// That lock is on its database.
+    pub blocks_database: bool,
+    pub is_waiting: bool,
+}
+
+/// For each of `pids`, from one look at the lock table.
+pub fn obstructions(pids: &[i32]) -> Vec<Obstruction> {
+    let arena = memory::Arena::new();
+    // SAFETY: the call returns a copy of the lock table, in the arena.
+    let locks = arena.enter(|| unsafe {
+        let table = &*sys::GetLockStatusData();
+        std::slice::from_raw_parts(table.locks, table.nelements as usize)
+    });
+    let object = |lock: &sys::LockInstanceData| {
+        let sys::LOCKTAG { locktag_field1: a, locktag_field2: b, locktag_field3: c, locktag_field4: d, .. } =
+            lock.locktag;
+        (lock.locktag.locktag_type, a, b, c, d)
+    };
+    let conflicts = |held: &sys::LockInstanceData, wanted: &sys::LockInstanceData| {
+        // SAFETY: valid lock modes.
+        let is_held_against = |mode: i32| {
+            held.holdMask & (1 << mode) != 0 && unsafe { sys::DoLockModesConflict(mode, wanted.waitLockMode) }
+        };
+        object(held) == object(wanted)
+            && held.leaderPid != wanted.leaderPid
+            && (1..=sys::MaxLockMode as i32).any(is_held_against)
+    };
+    let awaited: Vec<_> = locks.iter().filter(|lock| lock.waitLockMode != 0).collect();
+    let obstruction = |pid: &i32| {
+        let mut found = Obstruction::default();
+        for held in locks.iter().filter(|lock| lock.leaderPid == *pid) {
+            let blocks = awaited.iter().any(|wanted| conflicts(held, wanted));
+            found.blocks_another |= blocks;
+            found.blocks_database |= blocks && held.locktag.locktag_type == sys::LockTagType::LOCKTAG_OBJECT as u8;
+            found.is_waiting |= held.waitLockMode != 0;
+        }
+        found
+    };
+    pids.iter().map(obstruction).collect()
 }
 
 /// Takes, for the life of the process, a lock that dropping, renaming, moving or cloning this
-/// database must wait for. `None` if one of those is under way.
-pub fn occupy_database() -> Option<*const sys::LOCK> {
+/// database must wait for. False if one of those is under way.
+pub fn occupy_database() -> bool {
     fn database_tag() -> sys::LOCKTAG {
         tag(sys::LockTagType::LOCKTAG_OBJECT, (0, sys::DatabaseRelationId.to_u32(), process::database().to_u32(), 0))
     }
-    let local = compat::try_lock(&database_tag(), sys::RowExclusiveLock, true)?;
-    // A process that ends outside a transaction releases no such lock by itself.
-    // SAFETY: a valid tag; the call only warns if the lock is not held.
-    process::on_exit(|| _ = unsafe { sys::LockRelease(&database_tag(), sys::RowExclusiveLock as i32, true) });
-    // SAFETY: a held lock on an object always has its entry in the shared lock table.
-    Some(unsafe { (*local).lock })
+    let is_taken = compat::try_lock(&database_tag(), sys::RowExclusiveLock, true);
+    if is_taken {
+        // SAFETY: a valid tag. A process that ends outside a transaction releases no such lock by itself.
+        process::on_exit(|| _ = unsafe { sys::LockRelease(&database_tag(), sys::RowExclusiveLock as i32, true) });
+    }
+    is_taken
 }

@@ -3,13 +3,9 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 
+// Neither raises while fewer than 200 locks are held, so the hit path calls them unguarded.
+use super::private::raw::{LWLockAcquire, LWLockRelease};
 use super::sys;
-
-// Neither raises while fewer than 200 locks are held, so the hit path calls them bare.
-unsafe extern "C-unwind" {
-    fn LWLockAcquire(lock: *mut sys::LWLock, mode: sys::LWLockMode::Type) -> bool;
-    fn LWLockRelease(lock: *mut sys::LWLock);
-}
 
 /// Made by zeroing and [`LwLock::initialize`], so all-zero bytes must be a valid `T`.
 #[repr(C)]
@@ -21,18 +17,15 @@ pub struct LwLock<T> {
 pub struct SharedGuard<'a, T>(&'a LwLock<T>);
 pub struct ExclusiveGuard<'a, T>(SharedGuard<'a, T>);
 
-impl LwLock<()> {
-    /// One of the server's own locks, by its number in `lwlocknames.h`.
-    ///
-    /// # Safety
-    /// There is a lock with this number.
-    pub unsafe fn built_in(number: usize) -> &'static Self {
-        // SAFETY: the caller's promise.
-        unsafe { &*sys::MainLWLockArray.add(number).cast() }
-    }
-}
-
 impl<T> LwLock<T> {
+    /// To be moved into shared memory before any other process can reach it.
+    pub fn new(tranche: i32, data: T) -> Self {
+        let this = Self { lock: UnsafeCell::default(), data: UnsafeCell::new(data) };
+        // SAFETY: the lock is new.
+        unsafe { this.initialize(tranche) };
+        this
+    }
+
     /// # Safety
     /// No other process can reach the lock yet.
     pub unsafe fn initialize(&self, tranche: i32) {

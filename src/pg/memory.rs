@@ -1,113 +1,42 @@
 //! Memory from PostgreSQL's contexts.
 
-use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{ptr, slice};
+use std::ptr;
 
-use super::{Datum, sys};
+use super::private::raw;
+use super::sys;
 
-unsafe extern "C-unwind" {
-    fn palloc_extended(size: usize, flags: i32) -> *mut u8;
-}
-
-/// Aligned bytes in the memory context that was current when they were made.
-/// A buffer lives within one call and must not outlive that context.
-pub struct Buffer {
-    start: *mut u8,
-    len: usize,
-}
-
-impl Buffer {
-    /// The parts, one after another.
-    #[inline]
-    pub fn concat<'a>(len: usize, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        // SAFETY: with these flags and a slice's length, the call returns null rather than raise.
-        let start = unsafe { palloc_extended(len, (sys::MCXT_ALLOC_HUGE | sys::MCXT_ALLOC_NO_OOM) as i32) };
+/// The parts one after another, in the current memory context.
+#[inline]
+pub(super) fn concat<const N: usize>(parts: [&[u8]; N]) -> *mut u8 {
+    let len = parts.iter().map(|part| part.len()).sum();
+    // SAFETY: with these flags the call returns null rather than raise. The parts fit, and the allocation is new.
+    unsafe {
+        let start = raw::palloc_extended(len, (sys::MCXT_ALLOC_HUGE | sys::MCXT_ALLOC_NO_OOM) as i32).cast::<u8>();
         if start.is_null() {
             super::error::out_of_memory();
         }
-        let mut filled = 0;
-        for part in parts {
-            assert!(part.len() <= len - filled);
-            // SAFETY: the part fits, and the allocation is new.
-            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), start.add(filled), part.len()) };
-            filled += part.len();
-        }
-        Self { start, len: filled }
-    }
-
-    #[inline]
-    pub fn copy_of(bytes: &[u8]) -> Self {
-        Self::concat(bytes.len(), [bytes])
-    }
-
-    pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
-    }
-
-    /// Leaves the bytes to their memory context, which the result must not outlive.
-    pub fn leak<'a>(self) -> &'a [u8] {
-        let this = ManuallyDrop::new(self);
-        // SAFETY: `len` bytes were written.
-        unsafe { slice::from_raw_parts(this.start, this.len) }
-    }
-
-    /// Leaves the bytes to their memory context.
-    #[inline]
-    pub fn into_datum(self) -> Datum {
-        ManuallyDrop::new(self).start.into()
+        parts.iter().fold(start, |place, part| {
+            ptr::copy_nonoverlapping(part.as_ptr(), place, part.len());
+            place.add(part.len())
+        });
+        start
     }
 }
 
-impl Default for Buffer {
-    #[inline]
-    fn default() -> Self {
-        Self { start: ptr::dangling_mut(), len: 0 }
+/// Gives `value` to the current memory context, which drops it as it goes, also after an error.
+pub fn owned_by_context<T>(value: T) -> *mut T {
+    unsafe extern "C-unwind" fn release<T>(value: *mut std::ffi::c_void) {
+        // SAFETY: the value below, which nothing uses once its context goes.
+        unsafe { value.cast::<T>().drop_in_place() }
     }
-}
-
-impl Deref for Buffer {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        // SAFETY: `len` bytes were written.
-        unsafe { slice::from_raw_parts(self.start, self.len) }
+    let callback = boxed(sys::MemoryContextCallback { func: Some(release::<T>), ..Default::default() });
+    let place = boxed(value);
+    // SAFETY: both lie in that context.
+    unsafe {
+        (*callback).arg = place.cast();
+        sys::MemoryContextRegisterResetCallback(current_context(), callback);
     }
-}
-
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: `len` bytes were written, and the buffer owns them.
-        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
-    }
-}
-
-impl Drop for Buffer {
-    #[inline]
-    fn drop(&mut self) {
-        if self.start != ptr::dangling_mut() {
-            // SAFETY: allocated by palloc and not handed on.
-            unsafe { sys::pfree(self.start.cast()) }
-        }
-    }
-}
-
-/// Prepares the heap for values of `len` bytes, each of which PostgreSQL copies twice more on its way out.
-///
-/// glibc gives free memory back to the system once there is twice as much as the largest block that
-/// it has seen freed, so every such value would fault all its pages in anew. Freeing one larger
-/// block, untouched, moves that mark.
-#[inline]
-pub fn expect_values_of(len: usize) {
-    /// Past this, glibc no longer moves the mark.
-    const LARGEST_BLOCK_BYTES: usize = 31 << 20;
-    static PREPARED_FOR: AtomicUsize = AtomicUsize::new(32 << 10);
-    if len > PREPARED_FOR.load(Relaxed) {
-        PREPARED_FOR.store(len + len / 4, Relaxed);
-        drop(std::hint::black_box(Vec::<u8>::with_capacity((4 * len).min(LARGEST_BLOCK_BYTES))));
-    }
+    place
 }
 
 /// Has the processor fetch these bytes side by side, rather than each line when it is first needed.
@@ -124,6 +53,7 @@ pub fn prefetch(start: *const u8, len: usize) {
 
 /// Moves a C structure into the current memory context.
 pub fn boxed<T>(value: T) -> *mut T {
+    const { assert!(align_of::<T>() <= sys::MAXIMUM_ALIGNOF as usize) };
     // SAFETY: palloc returns enough bytes, aligned for any of PostgreSQL's structures.
     unsafe {
         let place = sys::palloc(size_of::<T>()).cast::<T>();
@@ -178,6 +108,28 @@ pub fn to_vec<T: Copy>(items: &[T]) -> Vec<T> {
     let mut copy = Vec::new();
     extend(&mut copy, items);
     copy
+}
+
+/// The start of a vector that several may hold.
+#[derive(Clone)]
+pub struct SharedBytes {
+    pub bytes: std::rc::Rc<Vec<u8>>,
+    pub len: usize,
+}
+
+impl From<Vec<u8>> for SharedBytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { len: bytes.len(), bytes: bytes.into() }
+    }
+}
+
+impl std::ops::Deref for SharedBytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
 }
 
 /// `value` as bytes that `postcard` reads back. Raises if there is no memory for them.

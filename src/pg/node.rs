@@ -85,11 +85,12 @@ nodes! {
     CollateExpr = T_CollateExpr {}
     Const = T_Const {}
     ExplainStmt = T_ExplainStmt { query: query }
+    FieldSelect = T_FieldSelect {}
     FuncExpr = T_FuncExpr { arguments: args }
     NamedArgExpr = T_NamedArgExpr {}
     OpExpr = T_OpExpr { arguments: args }
     ParamRef = T_ParamRef {}
-    Query = T_Query { utility: utilityStmt, targets: targetList }
+    Query = T_Query { utility: utilityStmt, targets: targetList, constraints: constraintDeps }
     RangeTblEntry = T_RangeTblEntry { policies: securityQuals }
     RangeTblFunction = T_RangeTblFunction { call: funcexpr, column_types: funccoltypes }
     RawStmt = T_RawStmt { statement: stmt }
@@ -99,6 +100,7 @@ nodes! {
     SortGroupClause = T_SortGroupClause {}
     SQLValueFunction = T_SQLValueFunction {}
     TableFunc = T_TableFunc { column_types: coltypes }
+    TableSampleClause = T_TableSampleClause {}
     TargetEntry = T_TargetEntry { expression: expr }
     Var = T_Var {}
     VariableShowStmt = T_VariableShowStmt {}

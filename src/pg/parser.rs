@@ -23,7 +23,7 @@ pub fn parse<'tree>(arena: &'tree Arena, text: &CStr) -> Vec<RawStatement<'tree>
 }
 
 /// Resolves names, and applies views and policies. Each of `param_types` that is `unknown` becomes
-/// the type that the statement implies.
+/// the type that the statement implies, as far as the parser gets.
 pub fn analyze<'tree>(
     arena: &'tree Arena,
     statement: RawStatement,
@@ -36,10 +36,11 @@ pub fn analyze<'tree>(
         let mut types = sys::palloc(size_of_val(param_types)).cast::<Oid>();
         types.copy_from_nonoverlapping(param_types.as_ptr(), param_types.len());
         let raw = sys::copyObjectImpl(ptr::from_ref(&*statement).cast()).cast();
-        let queries =
-            ffi::pg_analyze_and_rewrite_varparams(raw, text.as_ptr(), &mut types, &mut count, ptr::null_mut());
+        let analyze =
+            || ffi::pg_analyze_and_rewrite_varparams(raw, text.as_ptr(), &mut types, &mut count, ptr::null_mut());
+        let queries = super::error::catch(analyze);
         types.copy_to_nonoverlapping(param_types.as_mut_ptr(), param_types.len());
-        nodes(arena, queries)
+        nodes(arena, queries.unwrap_or_else(|error| error.raise()))
     })
 }
 

@@ -9,7 +9,7 @@ use super::{error, sys};
 struct Reservation {
     name: &'static CStr,
     size: fn() -> usize,
-    attach: fn(*mut u8, bool),
+    attach: fn(*mut u8),
     previous_request: sys::shmem_request_hook_type,
     previous_startup: sys::shmem_startup_hook_type,
 }
@@ -21,9 +21,9 @@ pub fn is_in_progress() -> bool {
     unsafe { sys::process_shared_preload_libraries_in_progress }
 }
 
-/// Asks for one block of fixed shared memory. The postmaster gives it to `attach`, with whether it
-/// is new and so all zeros, at its start and after every crash.
-pub fn reserve_shared_memory(name: &'static CStr, size: fn() -> usize, attach: fn(*mut u8, bool)) {
+/// Asks for one block of fixed shared memory. The postmaster gives it to `attach`, all zeros,
+/// at its start and after every crash.
+pub fn reserve_shared_memory(name: &'static CStr, size: fn() -> usize, attach: fn(*mut u8)) {
     // SAFETY: called once, as the library is preloaded.
     unsafe {
         let (previous_request, previous_startup) = (sys::shmem_request_hook, sys::shmem_startup_hook);
@@ -50,10 +50,8 @@ unsafe extern "C-unwind" fn on_startup() {
         error::boundary(|| {
             let (size, mut found) = ((reservation.size)(), false);
             let memory = sys::ShmemInitStruct(reservation.name.as_ptr(), size, &mut found).cast::<u8>();
-            if !found {
-                memory.write_bytes(0, size);
-            }
-            (reservation.attach)(memory, !found);
+            memory.write_bytes(0, size);
+            (reservation.attach)(memory);
         });
     }
 }

@@ -2,24 +2,11 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::{Datum, Oid, clock, ffi, lock, sys};
+use super::private::raw;
+use super::{Datum, Oid, ffi, sys};
 
 pub const LIBRARY: &CStr = c"pg_stampede";
-
-/// From `TimeoutId`, which pgrx does not bind.
-const STATEMENT_TIMEOUT: i32 = 3;
-/// Any id past the built-in ones asks `RegisterTimeout` for a new one; this is the first.
-const USER_TIMEOUT: i32 = super::compat::FIRST_USER_TIMEOUT;
-
-const COURTESY_INTERVAL_MS: i32 = 50;
-
-unsafe extern "C-unwind" {
-    fn die(signal: i32);
-    fn CheckDeadLockAlert();
-    fn SignalHandlerForConfigReload(signal: i32);
-}
 
 #[inline]
 pub fn database() -> Oid {
@@ -154,8 +141,8 @@ pub(crate) use export_worker;
 pub fn handle_signals() {
     // SAFETY: PostgreSQL's own handlers.
     unsafe {
-        super::compat::set_signal_handler(libc::SIGTERM, die);
-        super::compat::set_signal_handler(libc::SIGHUP, SignalHandlerForConfigReload);
+        super::compat::set_signal_handler(libc::SIGTERM, raw::die);
+        super::compat::set_signal_handler(libc::SIGHUP, raw::SignalHandlerForConfigReload);
         sys::BackgroundWorkerUnblockSignals();
     }
 }
@@ -199,6 +186,7 @@ pub fn report_activity(text: &CStr) {
 }
 
 /// Shows `name` as the `application_name` in `pg_stat_activity`, without changing the setting.
+#[cfg(feature = "test_hooks")]
 pub fn report_name(name: &CStr) {
     // SAFETY: a valid C string.
     unsafe { sys::pgstat_report_appname(name.as_ptr()) }
@@ -207,37 +195,30 @@ pub fn report_name(name: &CStr) {
 /// Cancels a worker's query after `duration_ms`, as `statement_timeout` would a client's.
 pub fn cancel_after(duration_ms: i32) {
     // SAFETY: connecting registered this timeout.
-    unsafe { ffi::enable_timeout_after(STATEMENT_TIMEOUT, duration_ms) }
+    unsafe { ffi::enable_timeout_after(raw::STATEMENT_TIMEOUT, duration_ms) }
 }
 
-/// Keeps a worker out of clients' way: it ends when someone wants to drop, rename or clone its
-/// database, and it finds a deadlock, and so is its victim, before a client does.
-/// False if the database is wanted already. Call it inside a transaction.
-pub fn give_way_to_clients() -> bool {
-    static DATABASE_LOCK: AtomicPtr<sys::LOCK> = AtomicPtr::new(ptr::null_mut());
-
-    unsafe extern "C-unwind" fn look_around() {
-        // SAFETY: runs as a signal handler, and like those it calls only reads words and sets
-        // flags. The lock's entry stays in the shared table while this process holds it.
-        unsafe {
-            if sys::proc_exit_inprogress {
-                return;
-            }
-            if (&raw const (*DATABASE_LOCK.load(Relaxed)).waitMask).read_volatile() != 0 {
-                die(libc::SIGTERM);
-            } else if !(&raw const (*sys::MyProc).waitLock).read_volatile().is_null() {
-                CheckDeadLockAlert();
-            }
+/// Ends a worker at its next safe point.
+pub fn terminate(pid: i32) {
+    // SAFETY: as in `pg_terminate_backend`, the process is known to be a backend just before the signal.
+    unsafe {
+        if !sys::BackendPidGetProc(pid).is_null() {
+            libc::kill(pid, libc::SIGTERM);
         }
     }
+}
 
-    let Some(lock) = lock::occupy_database() else { return false };
-    DATABASE_LOCK.store(lock.cast_mut(), Relaxed);
-    // SAFETY: two plain variables, and a handler that is safe in a signal.
-    unsafe {
-        (sys::DeadlockTimeout, sys::log_lock_waits) = (1, false);
-        let timer = ffi::RegisterTimeout(USER_TIMEOUT, look_around);
-        ffi::enable_timeout_every(timer, clock::timestamp(), COURTESY_INTERVAL_MS);
+/// Has a worker look for a deadlock as soon as it waits, and so before a client that is part of it does.
+pub fn detect_deadlocks_at_once() {
+    for (name, value) in [(c"deadlock_timeout", c"1ms"), (c"log_lock_waits", c"off")] {
+        // SAFETY: valid C strings.
+        unsafe {
+            sys::SetConfigOption(
+                name.as_ptr(),
+                value.as_ptr(),
+                sys::GucContext::PGC_SUSET,
+                sys::GucSource::PGC_S_SESSION,
+            )
+        }
     }
-    true
 }

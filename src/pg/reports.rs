@@ -3,13 +3,8 @@
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 
+use super::private::raw::{CopyErrorData, FreeErrorData, geterrcode};
 use super::{error, memory, sys};
-
-unsafe extern "C-unwind" {
-    fn geterrcode() -> i32;
-    fn CopyErrorData() -> *mut sys::ErrorData;
-    fn FreeErrorData(data: *mut sys::ErrorData);
-}
 
 #[derive(Default)]
 pub struct Reports {
@@ -23,25 +18,32 @@ struct Listener<'a> {
     context: sys::MemoryContext,
 }
 
+/// Whether neither the client nor the log wants warnings, so that PostgreSQL does not make them.
+#[inline]
+pub fn are_warnings_dropped() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { sys::client_min_messages > sys::WARNING as i32 && !sys::message_level_is_interesting(sys::WARNING as i32) }
+}
+
+/// Has a worker log the warnings that its caller would have been sent. Only then can [`listen`] hear them.
+pub fn log_clients_warnings() {
+    // SAFETY: no preconditions.
+    if !are_warnings_dropped() && !unsafe { sys::message_level_is_interesting(sys::WARNING as i32) } {
+        super::guc::set_local(c"log_min_messages", c"warning");
+    }
+}
+
 /// Notes in `reports` what is reported while `body` runs, also if it fails.
 pub fn listen<T>(reports: &mut Reports, body: impl FnOnce() -> T) -> T {
     let mut listener = Listener { reports, context: memory::current_context() };
     // SAFETY: the callback leaves the stack again before it or the listener goes out of scope.
     unsafe {
-        let (previous, threshold) = (sys::error_context_stack, sys::log_min_messages);
+        let previous = sys::error_context_stack;
         let mut callback =
             sys::ErrorContextCallback { previous, callback: Some(hear), arg: (&raw mut listener).cast() };
-        // A warning that neither the log nor this client wants is never made, and other clients may want it.
-        let is_unheard = !sys::message_level_is_interesting(sys::WARNING as i32);
-        if is_unheard {
-            sys::log_min_messages = sys::WARNING as i32;
-        }
         sys::error_context_stack = &raw mut callback;
         let outcome = error::catch(body);
         sys::error_context_stack = previous;
-        if is_unheard {
-            sys::log_min_messages = threshold;
-        }
         outcome.unwrap_or_else(|error| error.raise())
     }
 }

@@ -3,11 +3,8 @@
 //! On a standby, a recovery conflict that meets a subtransaction ends the connection. So a short
 //! subtransaction holds conflicts back until it has ended, and a query runs in [`without`] one.
 
+use super::server_state::HeldConflicts;
 use super::{Error, Local, error, guc, memory, sys, xact};
-
-unsafe extern "C" {
-    static mut UnBlockSig: libc::sigset_t;
-}
 
 /// How long a subtransaction that holds recovery conflicts back may wait for a lock.
 const STANDBY_LOCK_WAIT: &std::ffi::CStr = c"100ms";
@@ -43,18 +40,17 @@ pub fn within<T>(effects: Effects, body: impl FnOnce() -> T) -> Result<T, Error>
     }
 }
 
-/// Runs `body` in the transaction itself, where only its settings and its memory can be undone.
+/// Runs `body` in the transaction itself, where only its settings, its locks and its memory can be undone.
 ///
 /// After an error, the caller may touch no catalog and must raise it: see [`error::is_unrecovered`].
 pub fn without<T>(effects: Effects, body: impl FnOnce() -> T) -> Result<T, Error> {
     // SAFETY: after an error, these are the first steps of the abort that is to follow.
     unsafe {
         let (owner, (role, flags), level) = (sys::CurrentResourceOwner, xact::user(), sys::NewGUCNestLevel());
-        let outcome =
-            error::catch(|| if effects == Effects::Undone { memory::Arena::new().enter(body) } else { body() });
+        let outcome = error::catch(|| if effects == Effects::Undone { with_own_resources(body) } else { body() });
         if outcome.is_err() {
             error::IS_UNRECOVERED.set(true);
-            sys::LWLockReleaseAll();
+            suspend_until_abort();
             sys::CurrentResourceOwner = owner;
             sys::SetUserIdAndSecContext(role, flags);
         }
@@ -63,32 +59,42 @@ pub fn without<T>(effects: Effects, body: impl FnOnce() -> T) -> Result<T, Error
     }
 }
 
+/// Releases the locks and the memory that `body` has taken. After an error, the abort does.
+fn with_own_resources<T>(body: impl FnOnce() -> T) -> T {
+    use sys::ResourceReleasePhase::*;
+    // SAFETY: the steps that end a subtransaction's resource owner.
+    unsafe {
+        let outer = sys::CurrentResourceOwner;
+        let own = sys::ResourceOwnerCreate(outer, c"pg_stampede".as_ptr());
+        sys::CurrentResourceOwner = own;
+        let result = memory::Arena::new().enter(body);
+        sys::CurrentResourceOwner = outer;
+        for phase in [RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS, RESOURCE_RELEASE_AFTER_LOCKS] {
+            sys::ResourceOwnerRelease(own, phase, false, false);
+        }
+        sys::ResourceOwnerDelete(own);
+        result
+    }
+}
+
+/// The first steps of the abort that follows an unrecovered error. An interrupt must not read the
+/// messages of parallel workers whose query has unwound. Raising the error lets interrupts in again.
+fn suspend_until_abort() {
+    // SAFETY: as `AbortTransaction` begins.
+    unsafe {
+        sys::InterruptHoldoffCount += 1;
+        sys::LWLockReleaseAll();
+    }
+}
+
 /// Runs short work in a subtransaction and rolls it back.
 fn briefly<T>(body: impl FnOnce() -> T) -> Result<T, Error> {
     static IS_HOLDING_CONFLICTS: Local<bool> = Local::new(false);
 
-    /// Conflicts come by SIGUSR1. A rollback sets the signal mask to `UnBlockSig`.
-    struct Held;
-    impl Held {
-        fn change(edit: unsafe extern "C" fn(*mut libc::sigset_t, i32) -> i32) {
-            // SAFETY: an initialized set, and a backend has one thread.
-            unsafe {
-                edit(&raw mut UnBlockSig, libc::SIGUSR1);
-                libc::sigprocmask(libc::SIG_SETMASK, &raw const UnBlockSig, std::ptr::null_mut());
-            }
-        }
-    }
-    impl Drop for Held {
-        fn drop(&mut self) {
-            Self::change(libc::sigdelset);
-        }
-    }
-
     if !xact::in_recovery() || IS_HOLDING_CONFLICTS.get() {
         return within(Effects::Undone, body);
     }
-    Held::change(libc::sigaddset);
-    let _held = Held;
+    let _held = HeldConflicts::new();
     error::check_for_interrupts();
     IS_HOLDING_CONFLICTS.with(true, || {
         within(Effects::Undone, || {
@@ -108,8 +114,7 @@ fn lock_timeout_ms() -> Option<i32> {
 /// For work that the cache can do without: an error gives `None`, unless it is a cancellation.
 pub fn optional<T>(body: impl FnOnce() -> T) -> Option<T> {
     if error::is_unrecovered() {
-        // SAFETY: the abort that is to follow begins with the same step.
-        return error::catch(body).inspect_err(|_| unsafe { sys::LWLockReleaseAll() }).ok();
+        return error::catch(body).inspect_err(|_| suspend_until_abort()).ok();
     }
     match briefly(body) {
         Err(error) if error.is_cancellation() => error.raise(),
@@ -135,7 +140,8 @@ pub fn read_only_trial<T>(may_wait: bool, mut body: impl FnMut() -> T) -> Result
                 guc::set_local(c"lock_timeout", c"1ms");
             }
             xact::forbid_writes();
-            super::snapshot::with_new(&mut body)
+            let _snapshot = super::snapshot::push_new();
+            body()
         });
         waited_ms += STANDBY_LOCK_WAIT_MS;
         let is_locked = outcome.as_ref().is_err_and(|error| error.is_lock_timeout());

@@ -3,15 +3,15 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use super::datum::Value;
 use super::memory::Arena;
 use super::node::Node;
 use super::tuple::Descriptor;
+use super::value::{Field, Value};
 use super::{Datum, Oid, sys};
 
 /// Which rows a scan sees.
 #[derive(Clone, Copy)]
-pub enum Sight {
+pub enum SnapshotKind {
     /// As the system caches do.
     Catalog,
     /// All that is committed or our own by now, at any isolation level, with no predicate locks.
@@ -110,13 +110,13 @@ impl Table {
         unsafe { sys::get_attnum((*self.relation).rd_id, name.as_ptr()) }
     }
 
-    fn descriptor(&self) -> Descriptor {
+    fn descriptor(&self) -> Descriptor<'_> {
         // SAFETY: the descriptor lives while the relation is open.
         unsafe { Descriptor::borrowed((*self.relation).rd_att) }
     }
 
     /// Visits the rows that meet `conditions`, in the order of `index` if that is valid.
-    pub fn scan(&self, index: Oid, conditions: &[Condition], sight: Sight, mut visit: impl FnMut(Row)) {
+    pub fn scan(&self, index: Oid, conditions: &[Condition], kind: SnapshotKind, mut visit: impl FnMut(Row)) {
         let mut keys = vec![sys::ScanKeyData::default(); conditions.len()];
         // SAFETY: the keys outlive the scan, and each tuple is used before the next is fetched.
         unsafe {
@@ -129,11 +129,11 @@ impl Table {
                     condition.value,
                 );
             }
-            let snapshot = match sight {
-                Sight::Catalog => ptr::null_mut(),
-                Sight::Latest => &raw mut sys::SnapshotSelfData,
-                Sight::Active => sys::GetActiveSnapshot(),
-                Sight::Any => &raw mut sys::SnapshotAnyData,
+            let snapshot = match kind {
+                SnapshotKind::Catalog => ptr::null_mut(),
+                SnapshotKind::Latest => &raw mut sys::SnapshotSelfData,
+                SnapshotKind::Active => sys::GetActiveSnapshot(),
+                SnapshotKind::Any => &raw mut sys::SnapshotAnyData,
             };
             let use_index = index != Oid::INVALID;
             let scan = sys::systable_beginscan(
@@ -151,8 +151,8 @@ impl Table {
         }
     }
 
-    pub fn scan_all(&self, sight: Sight, visit: impl FnMut(Row)) {
-        self.scan(Oid::INVALID, &[], sight, visit);
+    pub fn scan_all(&self, kind: SnapshotKind, visit: impl FnMut(Row)) {
+        self.scan(Oid::INVALID, &[], kind, visit);
     }
 
     /// Visits a catalog's rows, without those that `initdb` made if the rows have oids.
@@ -161,17 +161,17 @@ impl Table {
         unsafe {
             let id = (*self.relation).rd_id;
             if !sys::is_objectclass_supported(id) {
-                return self.scan_all(Sight::Catalog, visit);
+                return self.scan_all(SnapshotKind::Catalog, visit);
             }
             let condition = Condition::is_not_built_in(sys::get_object_attnum_oid(id));
-            self.scan(sys::get_object_oid_index(id), &[condition], Sight::Catalog, visit);
+            self.scan(sys::get_object_oid_index(id), &[condition], SnapshotKind::Catalog, visit);
         }
     }
 
     /// Takes no values for dropped columns, fires no triggers and checks no constraints.
-    pub fn insert(&self, row: impl IntoIterator<Item = Value>) {
+    pub fn insert<'v>(&self, row: impl IntoIterator<Item = Value<'v>>) {
         let descriptor = self.descriptor();
-        let row = &descriptor.spread(row);
+        let row = &descriptor.row_of(row);
         // SAFETY: the arrays match the descriptor, and our tables have plain indexes only.
         descriptor.with_arrays(row, |values, nulls| unsafe {
             sys::CatalogTupleInsert(self.relation, sys::heap_form_tuple(descriptor.as_ptr(), values, nulls));
@@ -188,7 +188,7 @@ impl Drop for Table {
     }
 }
 
-impl Row<'_> {
+impl<'scan> Row<'scan> {
     /// The transaction that wrote this version of the row.
     pub fn writer(self) -> sys::TransactionId {
         // SAFETY: the scan's current tuple.
@@ -202,37 +202,28 @@ impl Row<'_> {
         unsafe { &*sys::heap_tuple_get_struct(self.tuple) }
     }
 
-    pub fn values(self) -> Vec<Value> {
-        // SAFETY: a tuple of this table.
-        unsafe { self.table.descriptor().deform(self.tuple) }
-    }
-
-    /// Without dropped columns.
-    pub fn live_values(self) -> Vec<Value> {
-        let columns = self.table.descriptor().attributes().zip(self.values());
-        columns.filter(|(attribute, _)| !attribute.attisdropped).map(|(_, value)| value).collect()
-    }
-
-    pub fn get(self, column: &CStr) -> Option<Datum> {
-        let (number, mut is_null) = (Some(self.table.column(column)).filter(|number| *number > 0)?, false);
+    /// `None` for a null, or if there is no such column.
+    pub fn get(self, column: &CStr) -> Option<Field<'scan>> {
+        let number = self.table.column(column);
+        let (descriptor, mut is_null) = (self.table.descriptor(), false);
+        let attribute = descriptor.attributes().nth(usize::try_from(number - 1).ok()?)?;
         // SAFETY: the scan's current tuple, and one of its columns.
-        let value =
-            unsafe { sys::heap_getattr(self.tuple, number.into(), self.table.descriptor().as_ptr(), &mut is_null) };
-        (!is_null).then_some(value)
+        unsafe {
+            let value = sys::heap_getattr(self.tuple, number.into(), descriptor.as_ptr(), &mut is_null);
+            (!is_null).then(|| Field::new(value, attribute.atttypid))
+        }
     }
 
     /// The value of a column of type `oid`.
     pub fn oid(self, column: &CStr) -> Oid {
-        self.get(column).map_or(Oid::INVALID, |id| Oid::from(id.value() as u32))
+        self.get(column).map_or(Oid::INVALID, |id| id.word().oid())
     }
 
     /// The expression in a column of type `pg_node_tree`.
     pub fn tree<'tree>(self, arena: &'tree Arena, column: &CStr) -> Option<Node<'tree>> {
-        let attribute =
-            self.table.descriptor().attributes().nth(usize::try_from(self.table.column(column) - 1).ok()?)?;
-        assert_eq!(attribute.atttypid, sys::PG_NODE_TREEOID);
+        let stored = self.get(column).filter(|stored| stored.type_id == sys::PG_NODE_TREEOID)?;
         // SAFETY: the type was checked.
-        unsafe { Node::read(arena, self.get(column)?) }
+        unsafe { Node::read(arena, stored.datum) }
     }
 
     /// Raises if another transaction deletes the row at the same time.

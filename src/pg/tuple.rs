@@ -1,11 +1,13 @@
-//! Row descriptors, slots and tuplestores. All live in the memory context that made them.
+//! Row descriptors, slots and tuplestores.
 
 use std::ffi::{CStr, CString};
+use std::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
 
-use super::datum::Value;
-use super::{Datum, Oid, compat, ffi, sys};
+use super::memory::{self, Arena};
+use super::value::{Field, Value};
+use super::{Datum, Oid, compat, datum, ffi, sys};
 
 #[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Column {
@@ -30,25 +32,30 @@ impl Column {
 }
 
 #[derive(Clone, Copy)]
-pub struct Descriptor(sys::TupleDesc);
+pub struct Descriptor<'a>(sys::TupleDesc, PhantomData<&'a sys::TupleDescData>);
 
-impl Descriptor {
-    pub fn new(columns: &[Column]) -> Self {
+impl<'a> Descriptor<'a> {
+    pub fn new(arena: &'a Arena, columns: &[Column]) -> Self {
+        arena.enter(|| Self::in_current_context(columns))
+    }
+
+    pub(super) fn in_current_context(columns: &[Column]) -> Self {
         // SAFETY: every entry is filled in.
         unsafe {
             let descriptor = sys::CreateTemplateTupleDesc(columns.len() as i32);
             for (column, number) in columns.iter().zip(1..) {
                 sys::TupleDescInitEntry(descriptor, number, column.name.as_ptr(), column.type_id, column.typmod, 0);
             }
-            Self(descriptor)
+            Self::borrowed(descriptor)
         }
     }
 
     /// `None` stands for a dropped column, which is always null.
-    pub fn with_gaps(columns: &[Option<Column>]) -> Self {
+    pub(super) fn with_gaps(columns: &[Option<Column>]) -> Self {
         let filler = Column { name: CString::default(), type_id: sys::INT4OID, typmod: -1 };
-        let this =
-            Self::new(&columns.iter().map(|column| column.as_ref().unwrap_or(&filler).clone()).collect::<Vec<_>>());
+        let this = Self::in_current_context(
+            &columns.iter().map(|column| column.as_ref().unwrap_or(&filler).clone()).collect::<Vec<_>>(),
+        );
         for (index, _) in columns.iter().enumerate().filter(|(_, column)| column.is_none()) {
             // SAFETY: the descriptor is new and has this column.
             unsafe { compat::drop_attribute(this.0, index) };
@@ -57,15 +64,15 @@ impl Descriptor {
     }
 
     /// # Safety
-    /// `descriptor` stays valid while the result is in use.
+    /// `descriptor` stays valid for `'a`.
     pub unsafe fn borrowed(descriptor: sys::TupleDesc) -> Self {
-        Self(descriptor)
+        Self(descriptor, PhantomData)
     }
 
     /// Registers an anonymous row type in this backend, for good.
     pub fn blessed(self) -> Self {
         // SAFETY: a valid descriptor.
-        Self(unsafe { sys::BlessTupleDesc(self.0) })
+        unsafe { Self::borrowed(sys::BlessTupleDesc(self.0)) }
     }
 
     pub fn as_ptr(self) -> sys::TupleDesc {
@@ -83,7 +90,7 @@ impl Descriptor {
         unsafe { (*self.0).tdtypmod }
     }
 
-    pub fn attributes<'a>(self) -> impl ExactSizeIterator<Item = &'a sys::FormData_pg_attribute> {
+    pub fn attributes(self) -> impl ExactSizeIterator<Item = &'a sys::FormData_pg_attribute> {
         // SAFETY: a valid descriptor, and indexes within it.
         unsafe { (0..(*self.0).natts as usize).map(move |index| &*compat::attribute(self.0, index)) }
     }
@@ -99,22 +106,36 @@ impl Descriptor {
     }
 
     /// Puts `values` into the columns that have not been dropped.
-    pub fn spread(self, values: impl IntoIterator<Item = Value>) -> Vec<Value> {
+    pub(super) fn spread<T>(
+        self,
+        values: impl IntoIterator<Item = T>,
+        convert: impl Fn(T, &sys::FormData_pg_attribute) -> Option<Datum>,
+    ) -> Vec<Option<Datum>> {
         let mut values = values.into_iter();
-        let next = |attribute: &sys::FormData_pg_attribute| if attribute.attisdropped { None } else { values.next() };
-        self.attributes().map(next).map(|value| value.unwrap_or(Value::NULL)).collect()
+        let next = |attribute: &sys::FormData_pg_attribute| {
+            convert((!attribute.attisdropped).then(|| values.next())??, attribute)
+        };
+        self.attributes().map(next).collect()
+    }
+
+    /// Panics unless each value fits its column.
+    pub(super) fn row_of<'v>(self, values: impl IntoIterator<Item = Value<'v>>) -> Vec<Option<Datum>> {
+        self.spread(values, |value, attribute| value.to_datum_of(attribute.attlen))
     }
 
     /// Calls `build` with the two arrays that PostgreSQL's tuple builders take.
-    pub fn with_arrays<T>(self, row: &[Value], build: impl FnOnce(*mut Datum, *mut bool) -> T) -> T {
+    pub(super) fn with_arrays<T>(self, row: &[Option<Datum>], build: impl FnOnce(*mut Datum, *mut bool) -> T) -> T {
         assert_eq!(row.len(), self.attributes().len());
-        let (mut values, mut nulls): (Vec<_>, Vec<_>) = row.iter().map(|value| value.split()).unzip();
+        let (mut values, mut nulls): (Vec<_>, Vec<_>) = row.iter().copied().map(datum::split).unzip();
         build(values.as_mut_ptr(), nulls.as_mut_ptr())
     }
 
-    /// A composite value. The descriptor must be blessed or a named type's.
-    pub fn record(self, fields: &[Value]) -> Datum {
-        // SAFETY: the arrays match the descriptor.
+    /// A composite value.
+    ///
+    /// # Safety
+    /// The descriptor is blessed or a named type's, and each field is of its column's type.
+    pub(super) unsafe fn record(self, fields: &[Option<Datum>]) -> Datum {
+        // SAFETY: the caller's promise.
         self.with_arrays(fields, |values, nulls| unsafe {
             sys::HeapTupleHeaderGetDatum((*sys::heap_form_tuple(self.0, values, nulls)).t_data)
         })
@@ -122,12 +143,12 @@ impl Descriptor {
 
     /// # Safety
     /// `tuple` has this descriptor.
-    pub unsafe fn deform(self, tuple: sys::HeapTuple) -> Vec<Value> {
+    pub(super) unsafe fn deform(self, tuple: sys::HeapTuple) -> Vec<Option<Datum>> {
         let count = self.attributes().len();
         let (mut values, mut nulls) = (vec![Datum::null(); count], vec![false; count]);
         // SAFETY: the caller's promise; both vectors have a place for each column.
         unsafe { sys::heap_deform_tuple(tuple, self.0, values.as_mut_ptr(), nulls.as_mut_ptr()) };
-        values.into_iter().zip(nulls).map(|(value, is_null)| Value((!is_null).then_some(value))).collect()
+        values.into_iter().zip(nulls).map(|(value, is_null)| (!is_null).then_some(value)).collect()
     }
 }
 
@@ -144,12 +165,12 @@ pub unsafe fn writer(tuple: sys::HeapTuple) -> sys::TransactionId {
 ///
 /// # Safety
 /// `record` is a composite value whose row type this backend knows.
-pub unsafe fn fields(record: Datum) -> (Descriptor, Vec<Value>) {
+pub(super) unsafe fn fields<'a>(record: Datum) -> (Descriptor<'a>, Vec<Option<Datum>>) {
     // SAFETY: the caller's promise.
     unsafe {
         let header = sys::pg_detoast_datum(record.cast_mut_ptr()).cast::<sys::HeapTupleHeaderData>();
         let sys::DatumTupleFields { datum_typeid, datum_typmod, .. } = (*header).t_choice.t_datum;
-        let descriptor = Descriptor(sys::lookup_rowtype_tupdesc_copy(datum_typeid, datum_typmod));
+        let descriptor = Descriptor::borrowed(sys::lookup_rowtype_tupdesc_copy(datum_typeid, datum_typmod));
         let t_len = pgrx::varsize(header.cast()) as u32;
         (descriptor, descriptor.deform(&mut sys::HeapTupleData { t_len, t_data: header, ..Default::default() }))
     }
@@ -157,20 +178,27 @@ pub unsafe fn fields(record: Datum) -> (Descriptor, Vec<Value>) {
 
 /// A slot that holds one row at a time.
 #[derive(Clone, Copy)]
-pub struct Slot(*mut sys::TupleTableSlot);
+pub struct Slot<'a>(*mut sys::TupleTableSlot, PhantomData<&'a sys::TupleTableSlot>);
 
-impl Slot {
+impl<'a> Slot<'a> {
     /// For minimal tuples.
-    pub fn new(descriptor: Descriptor) -> Self {
-        // SAFETY: a valid descriptor.
-        Self(unsafe { sys::MakeSingleTupleTableSlot(descriptor.0, &raw const sys::TTSOpsMinimalTuple) })
+    pub fn new(arena: &'a Arena, descriptor: Descriptor<'a>) -> Self {
+        // SAFETY: a valid descriptor, and the slot is made in the arena.
+        arena.enter(|| unsafe { Self::in_current_context(descriptor) })
     }
 
-    /// Holds these values, which must outlive its use.
-    pub fn of(descriptor: Descriptor, row: &[Value]) -> Self {
-        let this = Self::new(descriptor);
+    /// # Safety
+    /// The current memory context lasts for `'a`.
+    pub unsafe fn in_current_context(descriptor: Descriptor<'a>) -> Self {
+        // SAFETY: a valid descriptor, and the caller's promise.
+        unsafe { Self::borrowed(sys::MakeSingleTupleTableSlot(descriptor.0, &raw const sys::TTSOpsMinimalTuple)) }
+    }
+
+    /// Holds these values. Panics unless each fits its column.
+    pub fn of<'v>(arena: &'a Arena, descriptor: Descriptor<'a>, row: impl IntoIterator<Item = Value<'v>>) -> Self {
+        let (this, row) = (Self::new(arena, descriptor), arena.enter(|| descriptor.row_of(row)));
         // SAFETY: the arrays match the descriptor, and so those of the slot, which is empty.
-        descriptor.with_arrays(row, |values, nulls| unsafe {
+        descriptor.with_arrays(&row, |values, nulls| unsafe {
             (*this.0).tts_values.copy_from_nonoverlapping(values, row.len());
             (*this.0).tts_isnull.copy_from_nonoverlapping(nulls, row.len());
             sys::ExecStoreVirtualTuple(this.0);
@@ -179,33 +207,31 @@ impl Slot {
     }
 
     /// # Safety
-    /// `slot` stays valid while the result is in use.
-    pub unsafe fn borrowed(slot: *mut sys::TupleTableSlot) -> Self {
-        Self(slot)
+    /// `slot` stays valid for `'a`.
+    pub(super) unsafe fn borrowed(slot: *mut sys::TupleTableSlot) -> Self {
+        Self(slot, PhantomData)
     }
 
     pub fn as_ptr(self) -> *mut sys::TupleTableSlot {
         self.0
     }
 
-    pub fn descriptor(self) -> Descriptor {
+    pub fn descriptor(self) -> Descriptor<'a> {
         // SAFETY: a valid slot.
-        Descriptor(unsafe { (*self.0).tts_tupleDescriptor })
+        unsafe { Descriptor::borrowed((*self.0).tts_tupleDescriptor) }
     }
 
     /// # Safety
-    /// `tuple` is an aligned minimal tuple of the slot's row type, and stays put while the slot holds it.
+    /// `tuple` is a minimal tuple of the slot's row type, and stays put while the slot holds it.
     #[inline]
-    pub unsafe fn hold(self, tuple: *const u8) {
-        unsafe extern "C-unwind" {
-            fn ExecStoreMinimalTuple(tuple: *const u8, slot: *mut sys::TupleTableSlot, should_free: bool);
-        }
+    pub unsafe fn hold(self, tuple: &[u8]) {
+        assert!(tuple.as_ptr().addr().is_multiple_of(sys::MAXIMUM_ALIGNOF as usize));
         // SAFETY: the caller's promise; the call raises only for another kind of slot.
-        unsafe { ExecStoreMinimalTuple(tuple, self.0, false) };
+        unsafe { super::private::raw::ExecStoreMinimalTuple(tuple.as_ptr().cast_mut().cast(), self.0, false) };
     }
 
     /// Takes a copy of a row of the same type.
-    pub(super) fn copy_from(self, row: Self) {
+    pub(super) fn copy_from(self, row: Slot) {
         // SAFETY: what `ExecCopySlot` does.
         unsafe {
             let copy = (*(*self.0).tts_ops).copyslot.expect("every slot can copy");
@@ -213,31 +239,71 @@ impl Slot {
         }
     }
 
-    /// The values of the row in the slot, valid until it holds another.
-    pub fn values(self) -> impl ExactSizeIterator<Item = Value> {
-        let count = self.descriptor().attributes().len();
-        // SAFETY: a filled slot has `count` values once they are all fetched.
+    /// The values of the row in the slot. They are valid until it holds another.
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = Option<Field<'_>>> {
+        let attributes = self.descriptor().attributes();
+        // SAFETY: a filled slot has a value for each column once they are all fetched.
         unsafe {
-            if ((*self.0).tts_nvalid as usize) < count {
-                sys::slot_getsomeattrs_int(self.0, count as i32);
+            if ((*self.0).tts_nvalid as usize) < attributes.len() {
+                sys::slot_getsomeattrs_int(self.0, attributes.len() as i32);
             }
             let (values, nulls) = ((*self.0).tts_values, (*self.0).tts_isnull);
-            (0..count).map(move |i| Value((!*nulls.add(i)).then(|| *values.add(i))))
+            let field = move |(i, attribute): (usize, &sys::FormData_pg_attribute)| {
+                (!*nulls.add(i)).then(|| Field::new(*values.add(i), attribute.atttypid))
+            };
+            attributes.enumerate().map(field)
         }
+    }
+
+    /// Shows `take` the row as a minimal tuple with no value compressed or out of line, and with its
+    /// anonymous rows numbered by `renumber`. What that allocates stays in the current memory context.
+    pub fn pack<T>(self, renumber: &mut super::records::Renumber, take: impl FnOnce(&[u8]) -> T) -> T {
+        let descriptor = self.descriptor();
+        let flatten = |(attribute, field): (&sys::FormData_pg_attribute, Option<Field>)| {
+            // SAFETY: the attribute says whether it is a varlena, and what its type is.
+            field.map(|field| unsafe {
+                let value = if attribute.attlen == -1 { datum::flatten(field.datum) } else { field.datum };
+                super::records::renumber_value(value, attribute.atttypid, renumber)
+            })
+        };
+        let row: Vec<_> = descriptor.attributes().zip(self.fields()).map(flatten).collect();
+        // SAFETY: the arrays match the descriptor, and a minimal tuple starts with its length.
+        take(descriptor.with_arrays(&row, |values, nulls| unsafe {
+            let tuple = compat::form_minimal_tuple(descriptor.0, values, nulls);
+            std::slice::from_raw_parts(tuple.cast(), (*tuple).t_len as usize)
+        }))
     }
 }
 
-/// Rows that go to disk past `work_mem`.
+/// The memory context and resource owner that were current at one moment.
+#[derive(Clone, Copy)]
+pub struct Owner(sys::MemoryContext, sys::ResourceOwner);
+
+impl Owner {
+    pub fn current() -> Self {
+        // SAFETY: a backend has one thread.
+        unsafe { Self(sys::CurrentMemoryContext, sys::CurrentResourceOwner) }
+    }
+}
+
+/// Rows that go to disk past `work_mem`. After an error, the abort releases them.
 pub struct Tuplestore(*mut sys::Tuplestorestate);
 
 impl Tuplestore {
-    /// The store belongs to the current memory context and resource owner.
-    pub fn new(read_backwards: bool) -> Self {
-        // SAFETY: no preconditions.
-        Self(unsafe { sys::tuplestore_begin_heap(read_backwards, false, sys::work_mem) })
+    /// # Safety
+    /// The store is ended or dropped before `owner` goes.
+    pub unsafe fn new(owner: Owner, read_backwards: bool) -> Self {
+        // SAFETY: the caller's promise. After an error, the abort restores the resource owner.
+        unsafe {
+            let inner = std::ptr::replace(&raw mut sys::CurrentResourceOwner, owner.1);
+            let store =
+                memory::in_context(owner.0, || sys::tuplestore_begin_heap(read_backwards, false, sys::work_mem));
+            sys::CurrentResourceOwner = inner;
+            Self(store)
+        }
     }
 
-    pub fn as_ptr(&self) -> *mut sys::Tuplestorestate {
+    pub(super) fn as_ptr(&self) -> *mut sys::Tuplestorestate {
         self.0
     }
 
@@ -247,26 +313,18 @@ impl Tuplestore {
         unsafe { ffi::tuplestore_puttupleslot(self.0, row.0) }
     }
 
-    pub fn push_values(&mut self, descriptor: Descriptor, row: &[Value]) {
-        // SAFETY: the arrays match the descriptor.
-        descriptor.with_arrays(row, |values, nulls| unsafe {
-            sys::tuplestore_putvalues(self.0, descriptor.0, values, nulls)
-        });
-    }
-
     /// Puts the next row into `slot`, if there is one.
-    pub fn next_into(&mut self, slot: Slot) -> bool {
-        // SAFETY: a valid store and a slot for minimal tuples.
+    ///
+    /// # Safety
+    /// The slot is for minimal tuples of the rows' type.
+    pub unsafe fn next_into(&mut self, slot: Slot) -> bool {
+        // SAFETY: the caller's promise.
         unsafe { sys::tuplestore_gettupleslot(self.0, true, false, slot.0) }
     }
-}
 
-impl Drop for Tuplestore {
-    fn drop(&mut self) {
-        // Closing a file can raise, which must not happen while unwinding: the rollback closes it.
-        if !std::thread::panicking() {
-            // SAFETY: the store is ours.
-            unsafe { sys::tuplestore_end(self.0) }
-        }
+    /// Closes its file, if it has one.
+    pub fn end(self) {
+        // SAFETY: the store is ours.
+        unsafe { sys::tuplestore_end(self.0) }
     }
 }

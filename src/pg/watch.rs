@@ -4,16 +4,16 @@
 //! share a slot cause a needless second look, never a missed one.
 
 use std::cell::Cell;
-use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Once;
 
 use super::catalog::{Cache, cache};
-use super::{Datum, Oid, ffi, sys};
+use super::{Datum, Local, Oid, ffi, sys};
 
 const SLOTS: usize = 4096;
 
 /// The system caches that a [`Topic`] may name.
-const CACHES: [Cache; 19] = [
+const CACHES: [Cache; 20] = [
     cache::AMOPOPID,
     cache::AMPROCNUM,
     cache::CLAOID,
@@ -26,6 +26,7 @@ const CACHES: [Cache; 19] = [
     cache::ENUMOID,
     cache::NAMESPACEOID,
     cache::OPEROID,
+    cache::PARAMETERACLOID,
     cache::PROCOID,
     cache::RELNAMENSP,
     cache::TSCONFIGMAP,
@@ -35,9 +36,13 @@ const CACHES: [Cache; 19] = [
     cache::TYPEOID,
 ];
 
-static NOW: AtomicU64 = AtomicU64::new(0);
-static EVERYTHING_CHANGED_AT: AtomicU64 = AtomicU64::new(0);
-static CHANGED_AT: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+struct Changes {
+    now: u64,
+    everything_at: u64,
+    by_slot: [u64; SLOTS],
+}
+
+static CHANGES: Local<Changes> = Local::new(Changes { now: 0, everything_at: 0, by_slot: [0; SLOTS] });
 
 #[derive(Clone, Copy)]
 pub enum Topic {
@@ -60,7 +65,9 @@ impl Topic {
     }
 
     fn touch(self) {
-        CHANGED_AT[usize::from(self.slot())].store(NOW.fetch_add(1, Relaxed) + 1, Relaxed);
+        let changes = &mut *CHANGES.borrow();
+        changes.now += 1;
+        changes.by_slot[usize::from(self.slot())] = changes.now;
     }
 }
 
@@ -74,14 +81,14 @@ pub struct Watch {
 impl Watch {
     pub fn begin() -> Self {
         static SUBSCRIBE: Once = Once::new();
-        // SAFETY: the callbacks only store to atomics.
+        // SAFETY: the callbacks only store numbers.
         SUBSCRIBE.call_once(|| unsafe {
             sys::CacheRegisterRelcacheCallback(Some(on_relation), Datum::null());
             for cache in CACHES {
                 sys::CacheRegisterSyscacheCallback(cache as i32, Some(on_row), Datum::null());
             }
         });
-        Self { quiet_until: Cell::new(NOW.load(Relaxed)), slots: Vec::new() }
+        Self { quiet_until: Cell::new(CHANGES.borrow().now), slots: Vec::new() }
     }
 
     pub fn add(&mut self, topic: Topic) {
@@ -101,12 +108,11 @@ impl Watch {
     /// Whether no message received so far concerns a topic.
     #[inline]
     pub fn is_quiet(&self) -> bool {
-        let (since, now) = (self.quiet_until.get(), NOW.load(Relaxed));
-        let quiet = since == now
-            || (EVERYTHING_CHANGED_AT.load(Relaxed) <= since
-                && self.slots.iter().all(|slot| CHANGED_AT[usize::from(*slot)].load(Relaxed) <= since));
+        let (since, changes) = (self.quiet_until.get(), CHANGES.borrow());
+        let is_untouched = |slot: &u16| changes.by_slot[usize::from(*slot)] <= since;
+        let quiet = since == changes.now || (changes.everything_at <= since && self.slots.iter().all(is_untouched));
         if quiet {
-            self.quiet_until.set(now);
+            self.quiet_until.set(changes.now);
         }
         quiet
     }
@@ -125,8 +131,18 @@ pub fn announce(relation: Oid) {
     unsafe { sys::CacheInvalidateRelcacheByRelid(relation) }
 }
 
+/// Makes this backend read the constraints of domains again. It keeps them with their functions
+/// inlined, and does not notice when one of those is replaced.
+pub fn forget_domain_checks() {
+    let everything_at = CHANGES.borrow().everything_at;
+    super::server_state::pretend_change(cache::CONSTROID);
+    CHANGES.borrow().everything_at = everything_at;
+}
+
 pub fn wake_all() {
-    EVERYTHING_CHANGED_AT.store(NOW.fetch_add(1, Relaxed) + 1, Relaxed);
+    let changes = &mut *CHANGES.borrow();
+    changes.now += 1;
+    changes.everything_at = changes.now;
 }
 
 extern "C-unwind" fn on_relation(_: Datum, relation: Oid) {

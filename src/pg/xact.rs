@@ -1,5 +1,6 @@
 //! The current transaction.
 
+use super::private::raw::{GetTopTransactionIdIfAny, GetUserIdAndSecContext};
 use super::{Oid, clock, sys};
 
 /// Makes the current subtransaction read-only, and lets it see what the transaction has written.
@@ -22,11 +23,6 @@ pub fn committed<T>(body: impl FnOnce() -> T) -> T {
         sys::CommitTransactionCommand();
         result
     }
-}
-
-unsafe extern "C-unwind" {
-    fn GetUserIdAndSecContext(role: *mut Oid, flags: *mut i32);
-    fn GetTopTransactionIdIfAny() -> sys::TransactionId;
 }
 
 /// The effective role and its security flags.
@@ -69,9 +65,9 @@ pub fn assign_ids() -> (sys::TransactionId, u64) {
 }
 
 #[inline]
-pub fn has_fixed_snapshot() -> bool {
+pub fn isolation_level() -> u32 {
     // SAFETY: a backend has one thread.
-    unsafe { sys::XactIsoLevel >= sys::XACT_REPEATABLE_READ as i32 }
+    unsafe { sys::XactIsoLevel as u32 }
 }
 
 pub fn in_parallel_mode() -> bool {
@@ -104,48 +100,4 @@ pub fn started_at_us() -> i64 {
 pub fn has_run_statements() -> bool {
     // SAFETY: no preconditions.
     unsafe { sys::GetCurrentStatementStartTimestamp() != sys::GetCurrentTransactionStartTimestamp() }
-}
-
-/// Which transactions had ended at one moment, in ids that do not wrap.
-#[derive(Clone, Default)]
-pub struct Horizon {
-    /// This id and all later ones had not ended.
-    pub next: u64,
-    /// Earlier ones that had not, our own included, in ascending order.
-    pub running: Vec<u64>,
-}
-
-impl Horizon {
-    pub fn now() -> Self {
-        // SAFETY: the snapshot's arrays are read before anything can take another.
-        unsafe {
-            let snapshot = &*sys::GetLatestSnapshot();
-            let newest = sys::ReadNextFullTransactionId().value;
-            let widen = |id: sys::TransactionId| newest - u64::from((newest as u32).wrapping_sub(id.into()));
-            // A standby keeps every running id among the subtransactions.
-            let (ids, count) = match snapshot.takenDuringRecovery {
-                true => (snapshot.subxip, snapshot.subxcnt as usize),
-                false => (snapshot.xip, snapshot.xcnt as usize),
-            };
-            let next = widen(snapshot.xmax);
-            let own = has_id().then(|| GetTopTransactionIdIfAny());
-            let mut running: Vec<u64> =
-                (0..count).map(|i| *ids.add(i)).chain(own).map(widen).filter(|id| *id < next).collect();
-            running.sort_unstable();
-            Self { next, running }
-        }
-    }
-
-    /// A snapshot lists only ids below the newest that has ended. This lists all that may be running.
-    pub fn including_newest() -> Self {
-        let mut this = Self::now();
-        // SAFETY: no preconditions.
-        let newest = unsafe { sys::ReadNextFullTransactionId().value };
-        this.running.extend(std::mem::replace(&mut this.next, newest)..newest);
-        this
-    }
-
-    pub fn has_ended(&self, id: u64) -> bool {
-        id < self.next && self.running.binary_search(&id).is_err()
-    }
 }

@@ -19,6 +19,8 @@ pub struct Timing {
     /// Invalidated while it was being computed.
     pub is_void: bool,
     pub is_empty: bool,
+    /// A nested call gave it a result that may lack commits from before `began_at`.
+    pub has_older_parts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +66,7 @@ impl Timing {
     }
 
     #[inline]
-    pub fn judge(&self, options: &Options, call_began_at: i64) -> Freshness {
+    pub fn freshness(&self, options: &Options, call_began_at: i64) -> Freshness {
         let within_lifetime = call_began_at - self.as_of <= self.lifetime_us(options);
         // A computation that began after the call did saw every commit that the call must see.
         let undisturbed = self.began_at > call_began_at || !self.is_invalidated();
@@ -104,21 +106,21 @@ mod tests {
 
     #[test]
     fn windows_follow_one_another() {
-        let verdicts = [1100, 1101, 1120, 1121, 1150, 1151].map(|now| made_at(1000).judge(&options(), now));
+        let verdicts = [1100, 1101, 1120, 1121, 1150, 1151].map(|now| made_at(1000).freshness(&options(), now));
         assert_eq!(verdicts, [Fresh, Stale, Stale, Fallback, Fallback, Expired]);
     }
 
     #[test]
     fn an_invalidated_result_serves_only_calls_that_began_before_it() {
         let void = Timing { is_void: true, ..made_at(1000) };
-        assert_eq!([999, 1000, 1001].map(|began| void.judge(&options(), began)), [Fresh, Void, Void]);
+        assert_eq!([999, 1000, 1001].map(|began| void.freshness(&options(), began)), [Fresh, Void, Void]);
     }
 
     #[test]
     fn a_soft_invalidation_counts_even_for_the_call_that_applied_it() {
         let expired = Timing { expired_at: 1010, ..made_at(1000) };
-        assert_eq!([1005, 1030, 1031].map(|began| expired.judge(&options(), began)), [Stale, Stale, Fallback]);
-        assert_eq!(expired.judge(&Options { ttl_us: 100, ..Options::default() }, 1005), Expired);
+        assert_eq!([1005, 1030, 1031].map(|began| expired.freshness(&options(), began)), [Stale, Stale, Fallback]);
+        assert_eq!(expired.freshness(&Options { ttl_us: 100, ..Options::default() }, 1005), Expired);
     }
 
     #[test]
@@ -140,7 +142,7 @@ mod tests {
                 is_empty: random.random(),
                 ..made_at(1000)
             };
-            match timing.judge(&options, 1000 + age_us) {
+            match timing.freshness(&options, 1000 + age_us) {
                 Fresh => assert!(age_us <= ttl_us),
                 Stale | Fallback => assert!(age_us <= ttl_us + window_us),
                 Expired | Void => {}

@@ -1,6 +1,6 @@
 //! The `cache:` comment, as in `/* cache: ttl=5min key=sales tags=eu,orders */`.
 
-use super::options::{Choices, Kind, OPTIONS};
+use super::options::{Kind, OPTIONS, PartialOptions, Setting};
 
 const MARKER: &[u8] = b"cache";
 
@@ -10,7 +10,7 @@ pub struct Hint {
     pub key: Option<Vec<u8>>,
     pub tags: Vec<Vec<u8>>,
     pub scope: Option<Vec<u8>>,
-    pub choices: Choices,
+    pub options: PartialOptions,
 }
 
 /// The part of a hint that makes no sense.
@@ -79,7 +79,7 @@ fn split_name(text: &[u8]) -> (Vec<u8>, Result<&[u8], &[u8]>) {
 }
 
 fn option(name: &[u8]) -> Option<(usize, Kind)> {
-    OPTIONS.iter().enumerate().find(|(_, (known, _))| known.as_bytes() == name).map(|(index, (_, kind))| (index, *kind))
+    OPTIONS.iter().enumerate().find(|(_, (known, _))| known.to_bytes() == name).map(|(index, (_, kind))| (index, *kind))
 }
 
 fn starts_setting(text: &[u8]) -> bool {
@@ -154,17 +154,21 @@ impl Hint {
             }
             _ => {
                 let (index, kind) = option(name)?;
-                let number = match kind {
-                    Kind::Duration => duration_us(value)? as f64,
-                    Kind::Count => str::from_utf8(value).ok()?.parse::<i32>().ok()?.into(),
-                    Kind::Factor | Kind::Fraction => str::from_utf8(value).ok()?.parse().ok()?,
+                let text = str::from_utf8(value).ok();
+                let setting = match kind {
+                    Kind::Duration => Setting::Duration(duration_us(value)?),
+                    Kind::Count => Setting::Count(text?.parse().ok()?),
+                    Kind::Factor => Setting::Factor(text?.parse().ok()?),
+                    Kind::Fraction => Setting::Fraction(text?.parse().ok()?),
                     Kind::Flag => match &value.to_ascii_lowercase()[..] {
-                        b"on" | b"true" | b"yes" | b"t" | b"1" => 1.0,
-                        b"off" | b"false" | b"no" | b"f" | b"0" => 0.0,
+                        b"on" | b"true" | b"yes" | b"t" | b"1" => Setting::Flag(true),
+                        b"off" | b"false" | b"no" | b"f" | b"0" => Setting::Flag(false),
                         _ => return None,
                     },
                 };
-                self.choices.0[index] = Some(kind.objection(number).is_none().then_some(number)?);
+                let setting = setting.validate().ok()?;
+                self.options =
+                    PartialOptions::from_fn(|place, _| (place == index).then_some(setting)).or(&self.options);
             }
         }
         Some(())
@@ -196,7 +200,7 @@ mod tests {
         ] {
             assert!(may_occur_in(gap.as_bytes()));
             let hint = find(gap).expect(gap).expect(gap);
-            let options = hint.choices.resolve().expect(gap);
+            let options = hint.options.resolve().expect(gap);
             assert_eq!((options.ttl_us, options.invalidate_on_write), (5, true), "{gap}");
             assert_eq!((hint.key, hint.tags), (Some(b"sales".to_vec()), vec![b"a".to_vec(), b"b".to_vec()]), "{gap}");
         }
@@ -218,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn any_text_gives_a_hint_with_valid_options_or_an_objection() {
+    fn any_text_gives_a_hint_with_valid_options_or_is_malformed() {
         let pieces = [
             "/*",
             "*/",
@@ -252,10 +256,7 @@ mod tests {
             let body: String = (0..random.random_range(0..9)).map(|_| *pieces.choose(&mut random).unwrap()).collect();
             if let Some(Ok(hint)) = find(&format!("/* cache: {body} */")) {
                 accepted += 1;
-                let is_valid = |(&(_, kind), value): (&(&str, Kind), Option<f64>)| {
-                    value.is_none_or(|value| kind.objection(value).is_none())
-                };
-                assert!(OPTIONS.iter().zip(hint.choices.0).all(is_valid), "{body}");
+                assert!(hint.options.validate().is_ok(), "{body}");
             }
         }
         assert!(accepted > 10_000, "{accepted}");

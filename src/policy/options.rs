@@ -5,6 +5,17 @@ use serde::{Deserialize, Serialize};
 /// Longer durations mean the same as this one: a hundred years.
 pub const FOREVER_US: i64 = 36_525 * 86_400 * 1_000_000;
 
+/// An option's value in the form that SQL has it.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    /// Microseconds.
+    Duration(i64),
+    Factor(f64),
+    Count(i32),
+    Fraction(f64),
+    Flag(bool),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Duration,
@@ -14,70 +25,98 @@ pub enum Kind {
     Flag,
 }
 
-impl Kind {
-    /// What is wrong with `value`, if anything.
-    pub fn objection(self, value: f64) -> Option<&'static str> {
+impl Setting {
+    /// The error completes "the option ...".
+    #[inline]
+    pub fn validate(self) -> Result<Self, &'static str> {
         match self {
-            _ if value.is_nan() => Some("must not be NaN"),
-            _ if value < 0.0 => Some("must not be negative"),
-            Self::Factor if value.is_infinite() => Some("must be finite"),
-            Self::Fraction if value > 1.0 => Some("must not be greater than 1"),
-            _ => None,
+            Self::Duration(..0) | Self::Count(..0) => Err("must not be negative"),
+            Self::Factor(value) | Self::Fraction(value) if value.is_nan() => Err("must not be NaN"),
+            Self::Factor(value) | Self::Fraction(value) if value < 0.0 => Err("must not be negative"),
+            Self::Factor(value) if value.is_infinite() => Err("must be finite"),
+            Self::Fraction(value) if value > 1.0 => Err("must not be greater than 1"),
+            _ => Ok(self),
         }
     }
 }
 
-/// In the order of the columns of `cache_rules`, from which the SQL signatures are made.
-pub const OPTIONS: [(&str, Kind); 9] = [
-    ("ttl", Kind::Duration),
-    ("beta", Kind::Factor),
-    ("stale_while_revalidate", Kind::Duration),
-    ("stale_if_error", Kind::Duration),
-    ("wait_timeout", Kind::Duration),
-    ("max_waiters", Kind::Count),
-    ("empty_ttl", Kind::Duration),
-    ("jitter", Kind::Fraction),
-    ("invalidate_on_write", Kind::Flag),
-];
+macro_rules! partial_options {
+    ($($field:ident: $value:ty = $kind:ident $name:literal,)*) => {
+        /// The options that one source gives.
+        #[derive(Clone, Copy, Default, Serialize, Deserialize)]
+        pub struct PartialOptions {
+            $(pub $field: Option<$value>,)*
+        }
 
-/// What was said for each of [`OPTIONS`]. Durations are microseconds, and flags are 0 or 1.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Choices(pub [Option<f64>; OPTIONS.len()]);
+        /// Their names in SQL, in the order of the functions' arguments.
+        pub const OPTIONS: &[(&std::ffi::CStr, Kind)] = &[$(($name, Kind::$kind)),*];
 
-impl Choices {
-    pub fn of(ttl_us: Option<i64>, invalidate_on_write: Option<bool>) -> Self {
-        let mut this = Self::default();
-        let [ttl, .., on_write] = &mut this.0;
-        (*ttl, *on_write) = (ttl_us.map(|ttl| ttl as f64), invalidate_on_write.map(f64::from));
-        this
-    }
+        impl PartialOptions {
+            /// `find` gets each option's place in [`OPTIONS`], and must give a setting of its kind.
+            #[inline(always)]
+            pub fn from_fn(mut find: impl FnMut(usize, Kind) -> Option<Setting>) -> Self {
+                let mut places = 0..;
+                Self {$(
+                    $field: match find(places.next().unwrap_or_default(), Kind::$kind) {
+                        Some(Setting::$kind(value)) => Some(value),
+                        _ => None,
+                    },
+                )*}
+            }
 
-    #[inline]
-    pub fn or(self, fallback: &Self) -> Self {
-        Self(std::array::from_fn(|i| self.0[i].or(fallback.0[i])))
-    }
+            /// In the order of [`OPTIONS`].
+            #[inline(always)]
+            pub fn settings(&self) -> [Option<Setting>; OPTIONS.len()] {
+                [$(self.$field.map(Setting::$kind)),*]
+            }
 
+            /// The first option that is not valid, and what is wrong with it.
+            #[inline(always)]
+            pub fn validate(&self) -> Result<(), (&'static std::ffi::CStr, &'static str)> {
+                $(self.$field.map(Setting::$kind).map(Setting::validate).transpose().map_err(|problem| ($name, problem))?;)*
+                Ok(())
+            }
+
+            #[inline]
+            pub fn or(self, fallback: &Self) -> Self {
+                Self { $($field: self.$field.or(fallback.$field),)* }
+            }
+        }
+    };
+}
+
+partial_options! {
+    ttl_us: i64 = Duration c"ttl",
+    beta: f64 = Factor c"beta",
+    stale_while_revalidate_us: i64 = Duration c"stale_while_revalidate",
+    stale_if_error_us: i64 = Duration c"stale_if_error",
+    wait_timeout_us: i64 = Duration c"wait_timeout",
+    max_waiters: i32 = Count c"max_waiters",
+    empty_ttl_us: i64 = Duration c"empty_ttl",
+    jitter: f64 = Fraction c"jitter",
+    invalidate_on_write: bool = Flag c"invalidate_on_write",
+}
+
+impl PartialOptions {
     /// Fills in the defaults. `ttl` has none.
     #[inline]
     pub fn resolve(&self) -> Option<Options> {
-        let [ttl, beta, revalidate, if_error, wait_timeout, max_waiters, empty_ttl, jitter, on_write] = self.0;
-        let duration = |value: f64| (value as i64).min(FOREVER_US);
-        let ttl_us = duration(ttl?);
+        let ttl_us = self.ttl_us?;
         Some(Options {
             ttl_us,
-            beta: beta.unwrap_or(1.0),
-            stale_while_revalidate_us: revalidate.map_or(0, duration),
-            stale_if_error_us: if_error.map_or(0, duration),
-            wait_timeout_us: wait_timeout.map(duration),
-            max_waiters: max_waiters.map(|count| count as u32),
-            empty_ttl_us: empty_ttl.map_or(ttl_us, duration),
-            jitter: jitter.unwrap_or(0.0),
-            invalidate_on_write: on_write.is_some_and(|flag| flag != 0.0),
+            beta: self.beta.unwrap_or(1.0),
+            stale_while_revalidate_us: self.stale_while_revalidate_us.unwrap_or(0),
+            stale_if_error_us: self.stale_if_error_us.unwrap_or(0),
+            wait_timeout_us: self.wait_timeout_us,
+            max_waiters: self.max_waiters.map(|count| count as u32),
+            empty_ttl_us: self.empty_ttl_us.unwrap_or(ttl_us),
+            jitter: self.jitter.unwrap_or(0.0),
+            invalidate_on_write: self.invalidate_on_write.unwrap_or(false),
         })
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Options {
     pub ttl_us: i64,
     pub beta: f64,

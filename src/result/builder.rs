@@ -1,11 +1,10 @@
 //! Collecting the rows that the executor gives.
 
-use super::records::{self, RowTypes};
-use super::rows::{self, ALIGNMENT, HEADER_BYTES, Rows};
-use crate::pg::datum::{self, Value};
+use super::rows::{ALIGNMENT, HEADER_BYTES, Rows, Spill};
+use crate::pg::Oid;
 use crate::pg::memory::{self, Scratch};
-use crate::pg::tuple::{Column, Descriptor, Slot, Tuplestore};
-use crate::pg::{Buffer, Oid, sys};
+use crate::pg::records::RowTypes;
+use crate::pg::tuple::{Column, Descriptor, Owner, Slot, Tuplestore};
 
 /// What becomes of a result that outgrows its memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,10 +22,9 @@ pub struct Builder {
     row_types: RowTypes,
     memory_bytes: usize,
     overflow: Overflow,
-    spilled: Option<Tuplestore>,
+    spilled: Spill,
     scratch: Scratch,
-    outer_context: sys::MemoryContext,
-    outer_owner: sys::ResourceOwner,
+    owner: Owner,
 }
 
 impl Builder {
@@ -37,11 +35,9 @@ impl Builder {
             row_types: RowTypes::default(),
             memory_bytes,
             overflow,
-            spilled: None,
+            spilled: Spill(None),
             scratch: Scratch::new(),
-            outer_context: memory::current_context(),
-            // SAFETY: a backend has one thread.
-            outer_owner: unsafe { sys::CurrentResourceOwner },
+            owner: Owner::current(),
         }
     }
 
@@ -51,21 +47,9 @@ impl Builder {
 
     /// Takes the row, and says whether it would take another.
     pub fn push(&mut self, slot: Slot) -> bool {
-        let descriptor = slot.descriptor();
-        self.scratch.run(|| {
-            let flatten = |(attribute, value): (&sys::FormData_pg_attribute, Value)| match value.0 {
-                // SAFETY: the attribute says that it is a varlena.
-                Some(varlena) if attribute.attlen == -1 => Value(Some(unsafe { datum::flatten(varlena) })),
-                _ => value,
-            };
-            let values = descriptor.attributes().zip(slot.values()).map(flatten);
-            let row = records::renumber_row(descriptor, values, &mut |id, number| self.row_types.remember(id, number));
-            match &mut self.spilled {
-                Some(store) => store.push_values(descriptor, &row),
-                None => append(&mut self.packed, rows::form(descriptor, &row)),
-            }
-        });
-        let is_full = self.spilled.is_none() && self.packed.len() > self.memory_bytes;
+        let remember = &mut |id, number| self.row_types.remember(id, number);
+        self.scratch.run(|| slot.pack(remember, |tuple| append(&mut self.packed, tuple)));
+        let is_full = self.packed.len() > self.memory_bytes;
         if is_full && self.overflow == Overflow::Spill {
             self.spill();
         }
@@ -77,28 +61,23 @@ impl Builder {
         self.row_types.type_ids()
     }
 
+    /// Moves the rows that are in memory to the tuplestore.
     fn spill(&mut self) {
-        // SAFETY: both outlive the subtransaction; its rollback restores the owner after an error.
-        let mut store = unsafe {
-            let inner_owner = sys::CurrentResourceOwner;
-            sys::CurrentResourceOwner = self.outer_owner;
-            let store = memory::in_context(self.outer_context, || Tuplestore::new(false));
-            sys::CurrentResourceOwner = inner_owner;
-            store
-        };
-        let packed = Buffer::copy_of(&std::mem::take(&mut self.packed));
-        Rows::from_packed(self.columns.clone().into(), packed).for_each(|row| store.push(row));
-        self.spilled = Some(store);
+        // SAFETY: the owner is that of the call, which the rows do not outlive.
+        let store = self.spilled.0.get_or_insert_with(|| unsafe { Tuplestore::new(self.owner, false) });
+        let packed = std::mem::replace(&mut self.packed, vec![0; HEADER_BYTES]);
+        Rows::from_packed(self.columns.clone().into(), packed.into()).for_each(|row| store.push(row));
     }
 
     pub fn finish(mut self) -> Rows {
-        let columns = std::mem::take(&mut self.columns).into();
-        if let Some(store) = self.spilled.take() {
-            return Rows::from_spilled(columns, store);
+        if self.spilled.0.is_some() {
+            self.spill();
+            return Rows::from_spilled(self.columns.into(), self.spilled);
         }
         let trailer = self.row_types.encode();
         self.packed[4..HEADER_BYTES].copy_from_slice(&(trailer.len() as u32).to_ne_bytes());
-        Rows::from_packed(columns, Buffer::concat(self.packed.len() + trailer.len(), [&self.packed[..], &trailer]))
+        memory::extend(&mut self.packed, &trailer);
+        Rows::from_packed(self.columns.into(), self.packed.into())
     }
 }
 

@@ -4,14 +4,12 @@
 //! tuples, each padded to eight bytes, with no value compressed or out of line; and as trailer the
 //! anonymous row types that the values use.
 
-use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
-use super::records::{self, RowTypes};
-use crate::pg::datum::Value;
-use crate::pg::memory::{self, Scratch};
+use crate::pg::error;
+use crate::pg::memory::{Arena, Scratch, SharedBytes};
+use crate::pg::records::RowTypes;
 use crate::pg::tuple::{Column, Descriptor, Slot, Tuplestore};
-use crate::pg::{Buffer, compat, error};
 
 pub(super) const HEADER_BYTES: usize = 8;
 pub(super) const ALIGNMENT: usize = 8;
@@ -22,71 +20,73 @@ pub struct Rows {
 }
 
 enum Storage {
-    Packed(Buffer),
-    Spilled(Tuplestore),
+    Packed(SharedBytes),
+    Spilled(Spill),
+}
+
+pub(super) struct Spill(pub Option<Tuplestore>);
+
+impl Drop for Spill {
+    fn drop(&mut self) {
+        // Closing a file can raise. After an error, the abort closes it.
+        if let Some(store) = self.0.take().filter(|_| !std::thread::panicking() && !error::is_unrecovered()) {
+            store.end();
+        }
+    }
 }
 
 fn word(bytes: &[u8]) -> usize {
     u32::from_ne_bytes(*bytes.first_chunk().expect("a length")) as usize
 }
 
-struct Tuples<'a>(&'a [u8]);
+/// Rows that are read one at a time. Dropping it only frees memory, so a memory context can own it.
+pub struct Stream<'a> {
+    slot: Slot<'a>,
+    packed: Option<(SharedBytes, std::ops::Range<usize>)>,
+    spilled: Option<Tuplestore>,
+    /// For rows with anonymous row types: the types, and the current row with this backend's numbers for them.
+    foreign: Option<(RowTypes, Vec<u8>)>,
+}
 
-impl<'a> Iterator for Tuples<'a> {
-    type Item = &'a [u8];
-
+impl<'a> Stream<'a> {
+    /// The row is good until the next call.
     #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        // A minimal tuple starts with its length.
-        let len = (!self.0.is_empty()).then(|| word(self.0).max(1).next_multiple_of(ALIGNMENT))?;
-        Some(self.0.split_off(..len).expect("a whole tuple"))
-    }
-}
-
-/// The tuples and the trailer of packed rows.
-fn unpack(packed: &[u8]) -> (Tuples<'_>, &[u8]) {
-    let (tuples, trailer) = packed[HEADER_BYTES..].split_at(packed.len() - HEADER_BYTES - word(&packed[4..]));
-    (Tuples(tuples), trailer)
-}
-
-/// Rows that their memory context owns, so that dropping this does nothing.
-pub struct Stream {
-    slot: Slot,
-    source: Source,
-}
-
-enum Source {
-    Packed(Tuples<'static>),
-    Spilled(ManuallyDrop<Tuplestore>),
-}
-
-impl Stream {
-    #[inline]
-    pub fn next(&mut self) -> Option<Slot> {
+    pub fn next(&mut self) -> Option<Slot<'_>> {
         error::check_for_interrupts();
-        match &mut self.source {
-            // SAFETY: an aligned tuple of the slot's row type, in memory that lasts as long as the slot.
-            Source::Packed(tuples) => unsafe { self.slot.hold(tuples.next()?.as_ptr()) },
-            Source::Spilled(store) => store.next_into(self.slot).then_some(())?,
+        let Some((bytes, rest)) = &mut self.packed else {
+            // SAFETY: the slot is for the rows' type.
+            return unsafe { self.spilled.as_mut()?.next_into(self.slot) }.then_some(self.slot);
+        };
+        // A minimal tuple starts with its length.
+        let tuples = Some(&bytes[rest.clone()]).filter(|tuples| !tuples.is_empty())?;
+        let mut tuple = &tuples[..word(tuples).max(1).next_multiple_of(ALIGNMENT)];
+        rest.start += tuple.len();
+        // SAFETY: tuples of the slot's row type, which stay in this stream until the next call.
+        unsafe {
+            self.slot.hold(tuple);
+            if let Some((types, renumbered)) = &mut self.foreign {
+                let renumber = &mut |id, number| types.local_number(id, number);
+                *renumbered = Scratch::new().run(|| self.slot.pack(renumber, crate::pg::memory::to_vec));
+                tuple = renumbered;
+                self.slot.hold(tuple);
+            }
         }
         Some(self.slot)
     }
 
     /// Closes a temporary file, if there is one.
     pub fn close(self) {
-        if let Source::Spilled(store) = self.source {
-            drop(ManuallyDrop::into_inner(store));
-        }
+        drop(Spill(self.spilled));
     }
 }
 
 impl Rows {
     /// `packed` came from [`Self::packed`] of rows with these columns.
-    pub fn from_packed(columns: Rc<[Column]>, packed: Buffer) -> Self {
+    pub fn from_packed(columns: Rc<[Column]>, packed: SharedBytes) -> Self {
         Self { columns, storage: Storage::Packed(packed) }
     }
 
-    pub(super) fn from_spilled(columns: Rc<[Column]>, store: Tuplestore) -> Self {
+    pub(super) fn from_spilled(columns: Rc<[Column]>, store: Spill) -> Self {
         Self { columns, storage: Storage::Spilled(store) }
     }
 
@@ -105,71 +105,26 @@ impl Rows {
         if essence(&self.columns) == essence(declared) { Self { columns: declared.clone(), ..self } } else { self }
     }
 
-    /// Whether the columns are of the types that `descriptor` has.
-    fn fit(&self, descriptor: Descriptor) -> bool {
-        self.columns.iter().map(|column| column.type_id).eq(descriptor.attributes().map(|attribute| attribute.atttypid))
-    }
-
-    /// Leaves the rows to the current memory context, to be read one at a time.
-    /// They must [`Self::fit`] the descriptor.
-    pub fn into_stream(mut self, descriptor: Descriptor) -> Stream {
-        assert!(self.fit(descriptor), "a stored result does not fit its statement");
-        if matches!(&self.storage, Storage::Packed(packed) if !unpack(packed).1.is_empty()) {
-            let mut renumbered = Tuplestore::new(false);
-            self.for_each(|row| renumbered.push(row));
-            self.storage = Storage::Spilled(renumbered);
-        }
-        let source = match self.storage {
-            Storage::Packed(packed) => Source::Packed(unpack(packed.leak()).0),
-            Storage::Spilled(store) => Source::Spilled(ManuallyDrop::new(store)),
-        };
-        Stream { slot: Slot::new(descriptor), source }
-    }
-
-    /// Shows `visit` each row. Rows that were spilled can be visited only once.
-    pub fn for_each(&mut self, mut visit: impl FnMut(Slot)) {
-        let descriptor = Descriptor::new(&self.columns);
-        let slot = Slot::new(descriptor);
+    /// Panics unless the slot has the rows' types. Rows that were spilled can be read only once.
+    pub fn stream<'a>(&mut self, slot: Slot<'a>) -> Stream<'a> {
+        let types = slot.descriptor().attributes().map(|attribute| attribute.atttypid);
+        assert!(self.columns.iter().map(|column| column.type_id).eq(types), "a result does not fit its statement");
         match &mut self.storage {
-            Storage::Spilled(store) => {
-                while store.next_into(slot) {
-                    error::check_for_interrupts();
-                    visit(slot);
-                }
-            }
             Storage::Packed(packed) => {
-                let (tuples, trailer) = unpack(packed);
-                let mut foreign = (!trailer.is_empty()).then(|| (RowTypes::decode(trailer), Scratch::new()));
-                for tuple in tuples {
-                    error::check_for_interrupts();
-                    // SAFETY: an aligned tuple with these columns, in a buffer that outlives the loop.
-                    unsafe { slot.hold(tuple.as_ptr()) };
-                    let Some((types, scratch)) = &mut foreign else {
-                        visit(slot);
-                        continue;
-                    };
-                    let outer = memory::current_context();
-                    scratch.run(|| {
-                        let row = records::renumber_row(descriptor, slot.values(), &mut |id, number| {
-                            types.local_number(id, number)
-                        });
-                        // SAFETY: a tuple with these columns; the outer context outlives the visit.
-                        unsafe {
-                            slot.hold(form(descriptor, &row).as_ptr());
-                            memory::in_context(outer, || visit(slot));
-                        }
-                    });
-                }
+                let end = packed.len() - word(&packed[4..]);
+                let foreign = (end < packed.len()).then(|| (RowTypes::decode(&packed[end..]), Vec::new()));
+                Stream { slot, packed: Some((packed.clone(), HEADER_BYTES..end)), spilled: None, foreign }
             }
+            Storage::Spilled(spill) => Stream { slot, packed: None, spilled: spill.0.take(), foreign: None },
         }
     }
-}
 
-/// A minimal tuple in the current memory context.
-pub(super) fn form<'a>(descriptor: Descriptor, row: &[Value]) -> &'a [u8] {
-    // SAFETY: the arrays match the descriptor, and a minimal tuple starts with its length.
-    descriptor.with_arrays(row, |values, nulls| unsafe {
-        let tuple = compat::form_minimal_tuple(descriptor.as_ptr(), values, nulls);
-        std::slice::from_raw_parts(tuple.cast(), (*tuple).t_len as usize)
-    })
+    pub fn for_each(&mut self, mut visit: impl FnMut(Slot)) {
+        let arena = Arena::new();
+        let mut stream = self.stream(Slot::new(&arena, Descriptor::new(&arena, &self.columns)));
+        while let Some(row) = stream.next() {
+            visit(row);
+        }
+        stream.close();
+    }
 }

@@ -3,6 +3,7 @@
 use super::Store;
 use super::space::Reservation;
 use crate::pg::dsa::{LARGEST_CLASS_BYTES, Pointer};
+use crate::pg::memory;
 
 /// Each piece but the last is as large as a size class gets, and starts with the next one's place.
 const LINKED_BYTES: usize = LARGEST_CLASS_BYTES - size_of::<Pointer>();
@@ -81,6 +82,16 @@ impl Blob {
             left -= contents.len();
             Some((piece, contents))
         })
+    }
+
+    /// # Safety
+    /// Nobody frees the blob meanwhile.
+    pub unsafe fn to_vec(self, store: &Store) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        memory::reserve(&mut bytes, self.len());
+        // SAFETY: the caller's promise.
+        unsafe { self.pieces(store) }.for_each(|(_, contents)| bytes.extend_from_slice(contents));
+        bytes
     }
 
     /// # Safety

@@ -1,36 +1,17 @@
 //! What the store keeps for each database: counters, and how far its invalidation log is applied.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use super::shard::Removed;
-use super::{Invalidation, Store};
+use super::statistics::{Counter, Statistics};
+use super::{Entries, Flights, Invalidation, Store};
 use crate::pg::dsa::Pointer;
 use crate::pg::lwlock::LwLock;
-use crate::pg::xact::Horizon;
-use crate::pg::{Oid, catalog, clock, compat, process};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::{Oid, catalog, process, server_state};
 
-/// In the order of the columns of `cache_stats`.
-#[derive(Clone, Copy)]
-pub enum Counter {
-    Hits,
-    Misses,
-    Coalesced,
-    StaleHits,
-    Bypasses,
-    Computations,
-    EarlyRefreshes,
-    Revalidations,
-    RefreshFailures,
-    Evictions,
-    TimeSavedUs,
-}
-
-const COUNTERS: usize = Counter::TimeSavedUs as usize + 1;
-/// Backends spread over this many copies of the counters, which lie a cache line apart.
-const LANES: usize = 16;
-const LANE_WORDS: usize = COUNTERS + 8;
 /// Running transactions that a cursor can list. Those beyond are read again at the next drain.
 const RUNNING_LIMIT: usize = 256;
 
@@ -60,9 +41,8 @@ pub struct Database {
     /// The server's count of ended transactions before the last drain.
     ended_at_drain: AtomicU64,
     pub last_invalidation_at: AtomicI64,
-    pub last_complaint_at: AtomicI64,
-    stats_reset: AtomicI64,
-    lanes: [[AtomicU64; LANE_WORDS]; LANES],
+    pub last_logged_failure_at: AtomicI64,
+    pub statistics: Statistics,
 }
 
 /// The store, and the current database's record in it.
@@ -72,24 +52,23 @@ pub struct Cache {
     pub database: &'static Database,
 }
 
-impl Database {
+impl Cache {
     #[inline]
-    pub fn count(&self, counter: Counter, amount: u64) {
-        self.lanes[process::number() % LANES][counter as usize].fetch_add(amount, Relaxed);
+    pub fn entries(self) -> Entries {
+        self.store.entries()
     }
 
-    /// By [`Counter`], and the timestamp of the last reset.
-    pub fn counters(&self) -> ([u64; COUNTERS], i64) {
-        let total =
-            |counter: usize| self.lanes.iter().fold(0u64, |sum, lane| sum.wrapping_add(lane[counter].load(Relaxed)));
-        (std::array::from_fn(total), self.stats_reset.load(Relaxed))
+    pub fn flights(self) -> Flights {
+        self.store.flights()
     }
 
-    pub fn reset_counters(&self) {
-        self.lanes.iter().flatten().for_each(|counter| counter.store(0, Relaxed));
-        self.stats_reset.store(clock::timestamp(), Relaxed);
+    #[inline]
+    pub fn count(self, counter: Counter, amount: u64) {
+        self.database.statistics.count(counter, amount);
     }
+}
 
+impl Database {
     /// Call it before the transaction commits.
     pub fn expect_invalidation(&self, xid: u64) {
         self.newest_invalidator.fetch_max(xid, SeqCst);
@@ -100,45 +79,51 @@ impl Database {
     #[inline]
     pub fn needs_drain(&self) -> bool {
         self.newest_invalidator.load(SeqCst) >= self.drained_below.load(SeqCst)
-            && self.ended_at_drain.load(SeqCst) != compat::ended_transactions()
+            && self.ended_at_drain.load(SeqCst) != server_state::ended_transactions()
     }
 
-    /// `ended` was read before the drain, and `horizon` is how far it got, if on a primary.
-    pub fn note_drained(&self, ended: u64, horizon: Option<&Horizon>) {
+    /// `ended` was read before the drain, and `snapshot` is how far it got, if on a primary.
+    pub fn note_drained(&self, ended: u64, snapshot: Option<&Snapshot>) {
         self.ended_at_drain.fetch_max(ended, SeqCst);
-        if let Some(horizon) = horizon {
+        if let Some(snapshot) = snapshot {
             // Transactions from before this record or a promotion, prepared ones too, gave no notice.
             if self.drained_below.load(SeqCst) == 0 {
-                self.expect_invalidation(Horizon::including_newest().next - 1);
+                self.expect_invalidation(Snapshot::including_newest().next - 1);
             }
-            self.drained_below.fetch_max(horizon.running.first().copied().unwrap_or(horizon.next), SeqCst);
+            self.drained_below.fetch_max(snapshot.running.first().copied().unwrap_or(snapshot.next), SeqCst);
         }
     }
 
     /// The cursor's version, and its position if it is a cursor over `log`.
-    pub fn cursor(&self, log: Oid) -> (u64, Option<Horizon>) {
+    pub fn cursor(&self, log: Oid) -> (u64, Option<Snapshot>) {
         let cursor = self.cursor.shared();
-        let position = || Horizon { next: cursor.next, running: cursor.running[..cursor.running_count].to_vec() };
+        let position = || Snapshot { next: cursor.next, running: cursor.running[..cursor.running_count].to_vec() };
         (cursor.version, (cursor.log == log).then(position))
     }
 }
 
-impl Store {
-    fn databases<'a>(&'a self, first: &'a Pointer) -> impl Iterator<Item = (Pointer, &'static Database)> + 'a {
-        let mut next = *first;
+/// The first database's record.
+#[repr(C)]
+pub(super) struct DatabaseList(Pointer);
+
+impl DatabaseList {
+    fn iter<'a>(&'a self, store: &'a Store) -> impl Iterator<Item = (Pointer, &'static Database)> + 'a {
+        let mut next = self.0;
         std::iter::from_fn(move || {
             let pointer = (next != 0).then_some(next)?;
             // SAFETY: the list is locked, and only the current database's record is kept past that.
-            let database: &Database = unsafe { &*self.area.address(pointer) };
+            let database: &Database = unsafe { &*store.area.address(pointer) };
             next = database.next.get();
             Some((pointer, database))
         })
     }
+}
 
+impl Store {
     /// The current database's record. `None` if there is no room for one.
-    pub fn database(&self) -> Option<&'static Database> {
-        let find = |first: &Pointer| {
-            self.databases(first).map(|(_, database)| database).find(|database| database.id == process::database())
+    pub fn database(&'static self) -> Option<&'static Database> {
+        let find = |list: &DatabaseList| {
+            list.iter(self).map(|(_, database)| database).find(|database| database.id == process::database())
         };
         if let Some(database) = find(&self.shared.databases.shared()) {
             return Some(database);
@@ -154,50 +139,51 @@ impl Store {
             (*new).cursor.initialize(self.area.tranche);
             &*new
         };
-        new.reset_counters();
-        let mut first = self.shared.databases.exclusive();
-        find(&first).or_else(|| {
-            new.next.set(std::mem::replace(&mut first, pointer));
+        new.statistics.reset();
+        let mut list = self.shared.databases.exclusive();
+        find(&list).or_else(|| {
+            new.next.set(std::mem::replace(&mut list.0, pointer));
             space.keep();
             Some(new)
         })
     }
 
-    fn forget_dropped_databases(&self) {
-        let ids: Vec<Oid> = self.databases(&self.shared.databases.shared()).map(|(_, database)| database.id).collect();
+    fn forget_dropped_databases(&'static self) {
+        let ids: Vec<Oid> = self.shared.databases.shared().iter(self).map(|(_, database)| database.id).collect();
         crate::pg::watch::receive();
         for id in ids.into_iter().filter(|id| catalog::database(*id).is_none()) {
-            self.invalidate(Some(id), &[Invalidation::EVERYTHING]);
-            let mut first = self.shared.databases.exclusive();
-            let Some((pointer, dropped)) = self.databases(&first).find(|(_, database)| database.id == id) else {
+            self.entries().invalidate(Some(id), &[Invalidation::EVERYTHING]);
+            self.schedule().retain(|database, _| database != id);
+            let mut list = self.shared.databases.exclusive();
+            let Some((pointer, dropped)) = list.iter(self).find(|(_, database)| database.id == id) else {
                 continue;
             };
-            let previous = self.databases(&first).find(|(_, other)| other.next.get() == pointer);
+            let previous = list.iter(self).find(|(_, other)| other.next.get() == pointer);
             match previous {
                 Some((_, previous)) => previous.next.set(dropped.next.get()),
-                None => *first = dropped.next.get(),
+                None => list.0 = dropped.next.get(),
             }
-            drop(first);
+            drop(list);
             // SAFETY: it has left the list, and a dropped database has no backends.
             unsafe { self.free(pointer, size_of::<Database>()) };
         }
     }
 
     pub(super) fn count_in(&self, id: Oid, counter: Counter) {
-        let first = self.shared.databases.shared();
-        self.databases(&first)
+        let list = self.shared.databases.shared();
+        list.iter(self)
             .filter(|(_, database)| database.id == id)
-            .for_each(|(_, database)| database.count(counter, 1));
+            .for_each(|(_, database)| database.statistics.count(counter, 1));
     }
 
     /// Applies the invalidations found past the cursor at `version`, and moves it to `position`.
     /// False if another backend has moved it meanwhile: none is applied twice.
     pub fn advance(
-        &self,
+        &'static self,
         database: &Database,
         version: u64,
         log: Oid,
-        position: &Horizon,
+        position: &Snapshot,
         found: &[Invalidation],
     ) -> bool {
         let mut removed = Removed::new(self);
@@ -205,7 +191,7 @@ impl Store {
         if cursor.version != version {
             return false;
         }
-        self.invalidate_into(Some(database.id), found, &mut removed);
+        self.entries().invalidate_into(Some(database.id), found, &mut removed);
         let (listed, beyond) = position.running.split_at(position.running.len().min(RUNNING_LIMIT));
         cursor.running[..listed.len()].copy_from_slice(listed);
         cursor.running_count = listed.len();
@@ -215,7 +201,8 @@ impl Store {
         true
     }
 
+    #[cfg(feature = "test_hooks")]
     pub(super) fn database_bytes(&self) -> usize {
-        self.databases(&self.shared.databases.shared()).count() * size_of::<Database>()
+        self.shared.databases.shared().iter(self).count() * size_of::<Database>()
     }
 }

@@ -1,14 +1,14 @@
 //! What the store holds, as its callers see it.
 
 use std::num::NonZeroU64;
-use std::ops::Deref;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use super::label::Labels;
-use crate::pg::{Buffer, Oid};
-use crate::policy::freshness::Timing;
+use crate::pg::Oid;
+use crate::pg::memory::SharedBytes;
+use crate::validity::{Basis, Encoded};
 
 /// An identity, compared in full, and its hash.
 #[derive(Clone, Default)]
@@ -26,8 +26,6 @@ pub enum Kind {
     Failure,
     /// The last result could not be kept, so waiting for another's is pointless.
     Unkeepable,
-    /// When a row of the warm list next needs a worker.
-    Reminder,
 }
 
 /// The ways in which one result is stored. Every entry has the first.
@@ -77,11 +75,9 @@ impl Layout {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Facts {
-    pub timing: Timing,
-    pub kind: Kind,
-    /// Of the catalog rows that the query's text depends on.
-    pub fingerprint: u64,
+pub struct Metadata {
+    /// Its details are at the start of the entry's appendix.
+    pub basis: Basis<()>,
     /// By the options of whoever stored it. Readers go by their own.
     pub expires_at: i64,
     /// Of what could give the names in the query another meaning.
@@ -89,15 +85,16 @@ pub struct Facts {
     pub database: Oid,
     pub role: Oid,
     pub rows: u32,
+    pub kind: Kind,
 }
 
 /// An entry to be stored.
-pub struct Draft<'a> {
-    pub facts: Facts,
+pub struct NewEntry<'a> {
+    pub metadata: Metadata,
     /// After this the entry is the first to be evicted, unless it is still being read.
     pub useful_until: i64,
     pub labels: &'a Labels,
-    pub extras: &'a [u8],
+    pub appendix: &'a [u8],
     pub query: &'a [u8],
     /// By [`Form`]; empty where there is none.
     pub bodies: [&'a [u8]; 3],
@@ -106,7 +103,7 @@ pub struct Draft<'a> {
 /// All of a private copy of an entry but its bytes.
 #[derive(Clone, Copy)]
 pub struct Header {
-    pub facts: Facts,
+    pub metadata: Metadata,
     /// The form of the body: the one asked for if it is stored, or else rows.
     pub form: Form,
     /// The body is a client's messages, in the layout that was asked for.
@@ -117,6 +114,8 @@ pub struct Header {
     pub has_messages: bool,
     /// The body is in place of a form or layout that is not stored.
     pub(super) is_substitute: bool,
+    /// It is the memo's, which has counted this read as a hit already.
+    pub(super) is_counted: bool,
     pub(super) body_len: u32,
     pub(super) labels_len: u32,
     pub(super) stripe: u32,
@@ -125,35 +124,14 @@ pub struct Header {
 /// A private copy of an entry.
 pub struct Entry {
     pub header: Header,
-    /// The body, the labels and the extras.
-    pub(super) bytes: Bytes,
-}
-
-// Anything larger is moved by a call, which shows in the time of a hit.
-const _: () = assert!(size_of::<Entry>() <= 128);
-
-pub(super) enum Bytes {
-    Copied(Buffer),
-    /// The memo's, which has counted this read as a hit already.
-    Lent(Rc<[u8]>),
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Copied(bytes) => bytes,
-            Self::Lent(bytes) => bytes,
-        }
-    }
+    /// The body, the labels and the appendix.
+    pub(super) bytes: Rc<Vec<u8>>,
 }
 
 impl Entry {
     #[inline]
-    pub fn facts(&self) -> &Facts {
-        &self.header.facts
+    pub fn metadata(&self) -> &Metadata {
+        &self.header.metadata
     }
 
     #[inline]
@@ -167,31 +145,27 @@ impl Entry {
     }
 
     #[inline]
-    pub fn extras(&self) -> &[u8] {
+    pub fn appendix(&self) -> &[u8] {
         &self.bytes[(self.header.body_len + self.header.labels_len) as usize..]
     }
 
-    /// Leaves the entry with its header only.
     #[inline]
-    pub fn take_body(&mut self) -> Buffer {
-        let len = std::mem::take(&mut self.header.body_len) as usize;
-        self.header.labels_len = 0;
-        match std::mem::replace(&mut self.bytes, Bytes::Copied(Buffer::default())) {
-            Bytes::Copied(mut bytes) => {
-                bytes.truncate(len);
-                bytes
-            }
-            Bytes::Lent(bytes) => Buffer::copy_of(&bytes[..len]),
-        }
+    pub fn basis(&self) -> Basis<Encoded<'_>> {
+        self.header.metadata.basis.with(Encoded(self.appendix()))
+    }
+
+    #[inline]
+    pub fn shared_body(&self) -> SharedBytes {
+        SharedBytes { bytes: self.bytes.clone(), len: self.header.body_len as usize }
     }
 }
 
 /// An entry without its result, for the views.
 pub struct Summary {
-    pub facts: Facts,
+    pub metadata: Metadata,
     pub name: Vec<u8>,
     pub labels: Vec<u8>,
-    pub extras: Vec<u8>,
+    pub appendix: Vec<u8>,
     pub query: Vec<u8>,
     pub bytes: usize,
     pub hits: u64,

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::slice;
 
-use super::entry::{Facts, Name};
+use super::entry::{Metadata, Name};
 use super::label::Labels;
 use super::marks::Marks;
-use super::{Invalidation, SIGNALS, Store};
+use super::{CONDITION_VARIABLES, Invalidation, Store};
 use crate::pg::dsa::Pointer;
-use crate::pg::latch::Signal;
+use crate::pg::latch::ConditionVariable;
 use crate::pg::lock::Advisory;
 use crate::pg::{Oid, clock, process};
 use crate::stepping::step;
@@ -16,9 +16,9 @@ use crate::stepping::step;
 /// How a flight ended, as its waiters learn.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-pub enum Ending {
+pub enum FlightEnd {
     /// It ran to its end. Its result or its error is in the store, unless that has been overtaken.
-    Landed = 1,
+    Finished = 1,
     /// It was cancelled, or found that it was not needed: a waiter takes over.
     Abandoned,
     /// Its result could not be kept: every waiter runs the query.
@@ -28,7 +28,7 @@ pub enum Ending {
 }
 
 /// What a flight is about to compute.
-pub struct Plan<'a> {
+pub struct NewFlight<'a> {
     pub name: &'a Name,
     pub role: Oid,
     pub labels: &'a Labels,
@@ -104,43 +104,60 @@ pub enum Claim {
 
 /// A flight of this backend's. Dropping it ends it.
 pub struct Flight {
-    store: &'static Store,
+    flights: Flights,
     pointer: Pointer,
     lock: Option<Advisory>,
     pub hash: u64,
-    pub ending: Ending,
+    pub ending: FlightEnd,
 }
 
-impl Store {
-    /// Every flight, given the flights' guard.
-    pub(super) fn flights<'a>(&'a self, first: &'a Pointer) -> impl Iterator<Item = (Pointer, &'a Record)> {
-        let mut next = *first;
+/// The first flight's record.
+#[repr(C)]
+pub(super) struct FlightList(Pointer);
+
+impl FlightList {
+    pub fn iter<'a>(&'a self, store: &'a Store) -> impl Iterator<Item = (Pointer, &'a Record)> {
+        let mut next = self.0;
         std::iter::from_fn(move || {
             let pointer = (next != 0).then_some(next)?;
             // SAFETY: a record is freed only after it has left the list, under the lock.
-            let record: &Record = unsafe { &*self.area.address(pointer) };
+            let record: &Record = unsafe { &*store.area.address(pointer) };
             next = record.next.get();
             Some((pointer, record))
         })
     }
+}
 
-    pub(super) fn landing(&self, hash: u64) -> &Signal {
-        &self.shared.landings[hash as usize % SIGNALS]
+/// The computations in progress, and those who wait for them.
+#[derive(Clone, Copy)]
+pub struct Flights(pub(super) &'static Store);
+
+impl std::ops::Deref for Flights {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.0
+    }
+}
+
+impl Flights {
+    pub(super) fn flight_ended(&self, hash: u64) -> &ConditionVariable {
+        &self.shared.flight_ended[hash as usize % CONDITION_VARIABLES]
     }
 
-    pub fn claim(&'static self, plan: &Plan) -> Claim {
-        let Some(lock) = Advisory::try_take(plan.name.hash) else { return Claim::Taken };
+    pub fn claim(&self, new: &NewFlight) -> Claim {
+        let Some(lock) = Advisory::try_take(new.name.hash) else { return Claim::Taken };
         step(c"locked");
-        self.register(plan, Some(lock)).map_or(Claim::NoRoom, Claim::Won)
+        self.register(new, Some(lock)).map_or(Claim::NoRoom, Claim::Won)
     }
 
     /// A flight that nobody waits for, beside any others of its name.
-    pub fn fly_alone(&'static self, plan: &Plan) -> Option<Flight> {
-        self.register(plan, None)
+    pub fn fly_alone(&self, new: &NewFlight) -> Option<Flight> {
+        self.register(new, None)
     }
 
-    fn register(&'static self, plan: &Plan, lock: Option<Advisory>) -> Option<Flight> {
-        let parts = [&plan.name.bytes, plan.labels.as_bytes(), plan.query];
+    fn register(&self, new: &NewFlight, lock: Option<Advisory>) -> Option<Flight> {
+        let parts = [&new.name.bytes, new.labels.as_bytes(), new.query];
         let part_lens = parts.map(<[u8]>::len);
         let mut space = self.reserve(&[Record::size_with(part_lens)], f64::INFINITY)?;
         let pointer = space.next_piece();
@@ -149,15 +166,15 @@ impl Store {
             let start = self.area.address::<Record>(pointer);
             start.write(Record {
                 next: Cell::new(0),
-                hash: plan.name.hash,
+                hash: new.name.hash,
                 pid: process::pid(),
                 database: process::database(),
-                role: plan.role,
+                role: new.role,
                 claimed_at: clock::now_us(),
                 is_running: Cell::new(false),
                 is_leading: lock.is_some(),
-                is_background: plan.is_background,
-                is_nested: plan.is_nested,
+                is_background: new.is_background,
+                is_nested: new.is_nested,
                 waiters: Cell::new(0),
                 marks: Cell::new(Marks::NONE),
                 part_lens,
@@ -169,19 +186,18 @@ impl Store {
             &*start
         };
         space.keep();
-        record.next.set(std::mem::replace(&mut self.shared.flights.0.exclusive(), pointer));
-        Some(Flight { store: self, pointer, lock, hash: plan.name.hash, ending: Ending::Abandoned })
+        record.next.set(std::mem::replace(&mut self.shared.flights.0.exclusive().0, pointer));
+        Some(Flight { flights: *self, pointer, lock, hash: new.name.hash, ending: FlightEnd::Abandoned })
     }
 
     /// Whether somebody is computing `name`, undisturbed by invalidations.
     pub fn is_in_flight(&self, name: &Name) -> bool {
-        self.flights(&self.shared.flights.0.shared())
-            .any(|(_, record)| record.leads(name) && record.marks.get().is_clean())
+        self.shared.flights.0.shared().iter(self).any(|(_, record)| record.leads(name) && record.marks.get().is_clean())
     }
 
-    pub(super) fn mark_flights(&self, database: Option<Oid>, invalidations: &[Invalidation]) {
-        let first = self.shared.flights.0.exclusive();
-        for (_, record) in self.flights(&first).filter(|(_, record)| database.is_none_or(|id| id == record.database)) {
+    pub(super) fn mark(&self, database: Option<Oid>, invalidations: &[Invalidation]) {
+        let list = self.shared.flights.0.exclusive();
+        for (_, record) in list.iter(self).filter(|(_, record)| database.is_none_or(|id| id == record.database)) {
             let mut marks = record.marks.get();
             invalidations
                 .iter()
@@ -201,58 +217,63 @@ impl Store {
             is_background: record.is_background,
             waiters: record.waiters.get(),
         };
-        self.flights(&self.shared.flights.0.shared())
+        self.shared
+            .flights
+            .0
+            .shared()
+            .iter(self)
             .filter(|(_, record)| record.database == database)
             .map(describe)
             .collect()
     }
 
-    pub(super) fn abandon_own_flights(&self) {
-        self.leave_seat();
+    pub(super) fn abandon_own(&self) {
+        self.stop_waiting();
         let is_own = |(_, record): &(Pointer, &Record)| record.pid == process::pid();
         let own: Vec<_> =
-            self.flights(&self.shared.flights.0.shared()).filter(is_own).map(|(pointer, _)| pointer).collect();
-        own.into_iter().for_each(|pointer| self.end_flight(pointer, Ending::Abandoned));
+            self.shared.flights.0.shared().iter(self).filter(is_own).map(|(pointer, _)| pointer).collect();
+        own.into_iter().for_each(|pointer| self.end_flight(pointer, FlightEnd::Abandoned));
     }
 
-    fn end_flight(&self, pointer: Pointer, ending: Ending) {
-        let mut first = self.shared.flights.0.exclusive();
-        let Some((_, record)) = self.flights(&first).find(|(place, _)| *place == pointer) else { return };
+    fn end_flight(&self, pointer: Pointer, ending: FlightEnd) {
+        let mut list = self.shared.flights.0.exclusive();
+        let Some((_, record)) = list.iter(self).find(|(place, _)| *place == pointer) else { return };
         let (next, hash, waiters) = (record.next.get(), record.hash, record.waiters.get());
         let size = Record::size_with(record.part_lens);
         let previous =
-            self.flights(&first).find(|(_, other)| other.next.get() == pointer).map(|(_, other)| other.next.set(next));
+            list.iter(self).find(|(_, other)| other.next.get() == pointer).map(|(_, other)| other.next.set(next));
         if previous.is_none() {
-            *first = next;
+            list.0 = next;
         }
         if waiters > 0 {
             self.dismiss_waiters(pointer, ending);
         }
-        drop(first);
+        drop(list);
         // SAFETY: it has left the list, and no place refers to it.
         unsafe { self.free(pointer, size) };
-        self.landing(hash).broadcast();
+        self.flight_ended(hash).broadcast();
         self.shared.vacancy.wake_one();
     }
 
-    pub(super) fn flight_bytes(&self) -> usize {
+    #[cfg(feature = "test_hooks")]
+    pub(super) fn bytes(&self) -> usize {
         let size = |(_, record): (Pointer, &Record)| Record::size_with(record.part_lens);
-        self.flights(&self.shared.flights.0.shared()).map(size).sum()
+        self.shared.flights.0.shared().iter(self).map(size).sum()
     }
 }
 
 impl Flight {
-    fn record<'a>(&self, _guard: &'a Pointer) -> &'a Record {
+    fn record<'a>(&self, _list: &'a FlightList) -> &'a Record {
         // SAFETY: only this flight's end frees the record.
-        unsafe { &*self.store.area.address(self.pointer) }
+        unsafe { &*self.flights.area.address(self.pointer) }
     }
 
     /// Begins to compute, unless `limit` others are running. Invalidations count from here on, so
     /// the snapshot must be taken afterwards.
     pub fn try_start(&self, limit: Option<usize>) -> bool {
-        let first = self.store.shared.flights.0.exclusive();
-        let record = self.record(&first);
-        let running = || self.store.flights(&first).filter(|(_, other)| other.counts_as_computation()).count();
+        let list = self.flights.shared.flights.0.exclusive();
+        let record = self.record(&list);
+        let running = || list.iter(&self.flights).filter(|(_, other)| other.counts_as_computation()).count();
         let may_start = record.is_nested || limit.is_none_or(|limit| running() < limit);
         if may_start {
             record.is_running.set(true);
@@ -261,11 +282,11 @@ impl Flight {
         may_start
     }
 
-    /// `labels` begin with those of the plan.
-    pub(super) fn apply_marks(&self, guard: &Pointer, labels: &Labels, facts: &mut Facts) {
-        let record = self.record(guard);
+    /// `labels` begin with those of the new.
+    pub(super) fn apply_marks(&self, list: &FlightList, labels: &Labels, metadata: &mut Metadata) {
+        let record = self.record(list);
         let gained = labels.as_bytes().strip_prefix(record.labels().as_bytes()).map_or(labels, Labels::new);
-        record.marks.get().apply(self.store, gained, facts);
+        record.marks.get().apply(&self.flights, gained, metadata);
     }
 }
 
@@ -273,6 +294,6 @@ impl Drop for Flight {
     fn drop(&mut self) {
         // The lock goes first, so that a waiter can take it as soon as it wakes.
         self.lock = None;
-        self.store.end_flight(self.pointer, self.ending);
+        self.flights.end_flight(self.pointer, self.ending);
     }
 }

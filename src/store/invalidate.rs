@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use foldhash::fast::RandomState;
 
-use super::Store;
+use super::Entries;
 use super::label::{Label, Labels};
 use super::node::Node;
 use super::shard::{Removed, Shard};
@@ -22,11 +22,12 @@ impl Invalidation<'_> {
     pub const EVERYTHING: Self = Self { selector: Label::Any, soft_at: None };
 }
 
-impl Store {
+impl Entries {
     /// Acts on this server at once, in one database or in all.
     pub fn invalidate(&self, database: Option<Oid>, invalidations: &[Invalidation]) {
         self.invalidate_into(database, invalidations, &mut Removed::new(self));
         if invalidations.iter().any(|invalidation| invalidation.selector == Label::Any) {
+            self.0.schedule().retain(|id, _| database.is_some_and(|database| id != database));
             self.shared.shards.iter().for_each(|shard| self.shrink(&shard.0));
             self.area.trim();
         }
@@ -37,7 +38,7 @@ impl Store {
             return;
         }
         let selection = Selection::new(invalidations);
-        self.mark_flights(database, &selection.distinct().collect::<Vec<_>>());
+        self.0.flights().mark(database, &selection.distinct().collect::<Vec<_>>());
         for shard in &self.shared.shards {
             let mut shard = shard.0.exclusive();
             let mut doomed = self.expire_and_select(&shard, database, &selection);
@@ -52,13 +53,13 @@ impl Store {
     fn expire_and_select(&self, shard: &Shard, database: Option<Oid>, selection: &Selection) -> Vec<Pointer> {
         let mut doomed = Vec::new();
         let mut consider = |node: Node| {
-            let mut facts = node.facts();
-            match selection.verdict(node.labels()).filter(|_| database.is_none_or(|id| id == facts.database)) {
+            let mut metadata = node.metadata();
+            match selection.verdict(node.labels()).filter(|_| database.is_none_or(|id| id == metadata.database)) {
                 None => {}
                 Some(None) => doomed.push(node.pointer),
                 Some(Some(at)) => {
-                    facts.timing.expire_at(at);
-                    node.head.facts.set(facts);
+                    metadata.basis.timing.expire_at(at);
+                    node.head.metadata.set(metadata);
                     self.advance_stripe(node.hash());
                 }
             }

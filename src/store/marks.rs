@@ -4,7 +4,7 @@
 //! and nested calls, so all else that comes by goes into Bloom filters for those.
 
 use super::label::{Label, Labels};
-use super::{Facts, Invalidation, Store};
+use super::{Invalidation, Metadata, Store};
 use crate::pg::Oid;
 
 #[derive(Clone, Copy)]
@@ -66,16 +66,16 @@ impl Marks {
     }
 
     /// `gained` are the result's labels that were not known at the start.
-    pub fn apply(&self, store: &Store, gained: &Labels, facts: &mut Facts) {
+    pub fn apply(&self, store: &Store, gained: &Labels, metadata: &mut Metadata) {
         let may_have_met = |label| match label {
-            Label::Relation(_) => self.relations.may_hold(store.label_hash(facts.database, label)),
+            Label::Relation(_) => self.relations.may_hold(store.label_hash(metadata.database, label)),
             Label::Any => self.met_prefix || self.met_key_or_tag,
             Label::Key(_) if self.met_prefix => true,
-            _ => self.keys_and_tags.may_hold(store.label_hash(facts.database, label)),
+            _ => self.keys_and_tags.may_hold(store.label_hash(metadata.database, label)),
         };
-        facts.timing.is_void |= self.is_void || gained.iter().any(may_have_met);
+        metadata.basis.timing.is_void |= self.is_void || gained.iter().any(may_have_met);
         if let Some(at) = self.soft_at {
-            facts.timing.expire_at(at);
+            metadata.basis.timing.expire_at(at);
         }
     }
 }

@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 use super::Store;
 use super::blob::{self, Blob};
 use super::chains::Link;
-use super::entry::{Draft, Facts, Form, Layout, Name};
+use super::entry::{Form, Layout, Metadata, Name, NewEntry};
 use super::label::{Label, Labels};
 use super::space::Reservation;
 use crate::pg::dsa::Pointer;
 use crate::pg::{Oid, memory};
 
 /// Followed by its links, the first for its name and the others for its labels, and then by its
-/// name, labels, extras and query. Cells are under the shard's exclusive lock, and atomics under
+/// name, labels, appendix and query. Cells are under the shard's exclusive lock, and atomics under
 /// its shared lock.
 #[repr(C)]
 pub struct Head {
-    pub facts: Cell<Facts>,
+    pub metadata: Cell<Metadata>,
     pub first_stored_at: Cell<i64>,
     pub hits: AtomicU64,
     pub useful_until: AtomicI64,
@@ -33,7 +33,7 @@ pub struct Head {
     /// The name's link has the other half.
     high_hash: u32,
     labels_len: u32,
-    extras_len: u32,
+    appendix_len: u32,
     /// Refreshes that have failed in a row.
     pub failures: AtomicU16,
     name_len: u16,
@@ -55,8 +55,8 @@ impl Store {
     }
 }
 
-fn indexed_labels<'a>(draft: &Draft<'a>) -> impl Iterator<Item = Label<'a>> {
-    draft.labels.iter().filter(|label| label.is_indexed())
+fn indexed_labels<'a>(entry: &NewEntry<'a>) -> impl Iterator<Item = Label<'a>> {
+    entry.labels.iter().filter(|label| label.is_indexed())
 }
 
 impl<'a> Node<'a> {
@@ -88,33 +88,33 @@ impl<'a> Node<'a> {
     }
 
     /// The allocations that [`Self::build`] fills.
-    pub fn sizes(name: &Name, draft: &Draft) -> Vec<usize> {
-        let links = (1 + indexed_labels(draft).count()) * size_of::<Link>();
-        let bytes = name.bytes.len() + draft.labels.as_bytes().len() + draft.extras.len() + draft.query.len();
-        let bodies = draft.bodies.iter().flat_map(|body| blob::piece_sizes(body.len()));
+    pub fn sizes(name: &Name, entry: &NewEntry) -> Vec<usize> {
+        let links = (1 + indexed_labels(entry).count()) * size_of::<Link>();
+        let bytes = name.bytes.len() + entry.labels.as_bytes().len() + entry.appendix.len() + entry.query.len();
+        let bodies = entry.bodies.iter().flat_map(|body| blob::piece_sizes(body.len()));
         [size_of::<Head>() + links + bytes].into_iter().chain(bodies).collect()
     }
 
     /// Makes a private node in `space`, which has the [`Self::sizes`].
-    pub fn build(store: &'a Store, mut space: Reservation, name: &Name, draft: &Draft) -> Self {
+    pub fn build(store: &'a Store, mut space: Reservation, name: &Name, entry: &NewEntry) -> Self {
         let pointer = space.next_piece();
-        let label_hashes = indexed_labels(draft).map(|label| store.label_hash(draft.facts.database, label));
+        let label_hashes = indexed_labels(entry).map(|label| store.label_hash(entry.metadata.database, label));
         let hashes: Vec<u64> = [name.hash].into_iter().chain(label_hashes).collect();
         let head = Head {
             high_hash: (name.hash >> 32) as u32,
-            facts: Cell::new(draft.facts),
-            first_stored_at: Cell::new(draft.facts.timing.began_at),
+            metadata: Cell::new(entry.metadata),
+            first_stored_at: Cell::new(entry.metadata.basis.timing.began_at),
             hits: AtomicU64::new(0),
             read_at: AtomicU32::new(0),
-            useful_until: AtomicI64::new(draft.useful_until),
+            useful_until: AtomicI64::new(entry.useful_until),
             retry_at: AtomicI64::new(0),
             failures: AtomicU16::new(0),
-            bodies: draft.bodies.map(|body| Cell::new(Blob::write(store, &mut space, body))),
+            bodies: entry.bodies.map(|body| Cell::new(Blob::write(store, &mut space, body))),
             messages: Cell::default(),
             name_len: name.bytes.len().try_into().expect("a long name is hashed"),
-            labels_len: draft.labels.as_bytes().len() as u32,
-            extras_len: draft.extras.len() as u32,
-            query_len: draft.query.len().try_into().expect("the query is clipped"),
+            labels_len: entry.labels.as_bytes().len() as u32,
+            appendix_len: entry.appendix.len() as u32,
+            query_len: entry.query.len().try_into().expect("the query is clipped"),
             link_count: hashes.len().try_into().expect("labels are limited"),
         };
         // SAFETY: the allocation is ours alone, and has room for all that is written here.
@@ -126,7 +126,7 @@ impl<'a> Node<'a> {
                 start.add(offset).cast::<Link>().write(Link::new(hash as u32, offset));
                 offset += size_of::<Link>();
             }
-            for part in [&name.bytes, draft.labels.as_bytes(), draft.extras, draft.query] {
+            for part in [&name.bytes, entry.labels.as_bytes(), entry.appendix, entry.query] {
                 start.add(offset).copy_from_nonoverlapping(part.as_ptr(), part.len());
                 offset += part.len();
             }
@@ -164,20 +164,20 @@ impl<'a> Node<'a> {
     }
 
     #[inline]
-    pub fn extras(self) -> &'a [u8] {
-        self.part(u32::from(self.head.name_len) + self.head.labels_len, self.head.extras_len)
+    pub fn appendix(self) -> &'a [u8] {
+        self.part(u32::from(self.head.name_len) + self.head.labels_len, self.head.appendix_len)
     }
 
     pub fn query(self) -> &'a [u8] {
         self.part(
-            u32::from(self.head.name_len) + self.head.labels_len + self.head.extras_len,
+            u32::from(self.head.name_len) + self.head.labels_len + self.head.appendix_len,
             self.head.query_len.into(),
         )
     }
 
     #[inline]
-    pub fn facts(self) -> Facts {
-        self.head.facts.get()
+    pub fn metadata(self) -> Metadata {
+        self.head.metadata.get()
     }
 
     #[inline]

@@ -2,19 +2,19 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::entry::{Bytes, Entry, Facts, Form, Header, Kind, Layout, Name, Summary};
+use super::entry::{Entry, Form, Header, Kind, Layout, Metadata, Name, Summary};
 use super::node::Node;
-use super::{Store, memo};
-use crate::pg::{Buffer, Oid, memory};
+use super::{Entries, memo};
+use crate::pg::{Oid, memory};
 
 /// An entry that is being read is not among the first to go, whenever it expired.
 const GRACE_US: i64 = 1_000_000;
 
-impl Store {
+impl Entries {
     /// With the messages in `layout` if it has them, or else in `form`, or else as rows.
     #[inline(always)]
     pub fn read(&self, name: &Name, form: Form, layout: Option<Layout>, now: i64) -> Option<Entry> {
-        if let Some(entry) = memo::recall(self, name, form, layout, now) {
+        if let Some(entry) = memo::recall(*self, name, form, layout, now) {
             return Some(entry);
         }
         self.read_shared(name, form, layout)
@@ -29,38 +29,40 @@ impl Store {
             None if node.body(wanted).is_empty() => (Form::Rows, node.body(Form::Rows), 0),
             None => (wanted, node.body(wanted), 0),
         };
-        let (body_len, labels, extras) = (body.len() - skipped, node.labels().as_bytes(), node.extras());
+        let (body_len, labels, appendix) = (body.len() - skipped, node.labels().as_bytes(), node.appendix());
         let header = Header {
-            facts: node.facts(),
+            metadata: node.metadata(),
             form,
             layout,
             stored_forms: Form::ALL.map(|form| !node.body(form).is_empty()),
             has_messages: !node.head.messages.get().is_empty(),
             is_substitute: (form, layout) != (wanted, wanted_layout),
+            is_counted: false,
             body_len: body_len as u32,
             labels_len: labels.len() as u32,
             stripe: self.stripe(name.hash).load(SeqCst),
         };
-        memory::expect_values_of(body_len);
+        let mut bytes = Vec::new();
+        memory::reserve(&mut bytes, body_len + labels.len() + appendix.len());
         // SAFETY: the shard is locked.
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| &contents[std::mem::take(&mut skipped)..]);
-        let bytes = Buffer::concat(body_len + labels.len() + extras.len(), pieces.chain([labels, extras]));
-        Some(Entry { header, bytes: Bytes::Copied(bytes) })
+        pieces.chain([labels, appendix]).for_each(|piece| bytes.extend_from_slice(piece));
+        Some(Entry { header, bytes: bytes.into() })
     }
 
-    pub fn facts(&self, name: &Name) -> Option<Facts> {
-        self.shard(name.hash).shared().find(self, name).map(Node::facts)
+    pub fn metadata(&self, name: &Name) -> Option<Metadata> {
+        self.shard(name.hash).shared().find(self, name).map(Node::metadata)
     }
 
     /// Notes that `entry` was served. Returns its hits so far, or zero if it came from the memo.
     #[inline]
     pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) -> u64 {
-        if matches!(entry.bytes, Bytes::Lent(_)) {
+        if entry.header.is_counted {
             return 0;
         }
         let hits = self.add_hits(name, 1, now);
         if !entry.header.is_substitute {
-            memo::offer(self, name, entry, hits, now);
+            memo::offer(*self, name, entry, hits, now);
         }
         hits
     }
@@ -91,8 +93,8 @@ impl Store {
         for shard in &self.shared.shards {
             let shard = shard.0.shared();
             for node in shard.nodes(self, 0) {
-                let facts = node.facts();
-                if facts.database == database && facts.kind == Kind::Rows && !facts.timing.is_void {
+                let metadata = node.metadata();
+                if metadata.database == database && metadata.kind == Kind::Rows && !metadata.basis.timing.is_void {
                     visit(node);
                 }
             }
@@ -100,21 +102,17 @@ impl Store {
     }
 
     pub fn summaries(&self, database: Oid, now: i64) -> Vec<Summary> {
-        memo::report_all(self, now);
+        memo::report_all(*self, now);
         let mut summaries = Vec::new();
         self.for_each_result(database, |node| {
-            summaries.push(Summary {
-                facts: node.facts(),
-                name: node.name().to_vec(),
-                labels: node.labels().as_bytes().to_vec(),
-                extras: node.extras().to_vec(),
-                query: node.query().to_vec(),
-                bytes: node.size(),
-                hits: node.head.hits.load(Relaxed),
-                first_stored_at: node.head.first_stored_at.get(),
-            });
+            memory::reserve(&mut summaries, 1);
+            summaries.push(node.summary());
         });
         summaries
+    }
+
+    pub fn summary(&self, name: &Name) -> Option<Summary> {
+        self.shard(name.hash).shared().find(self, name).map(Node::summary)
     }
 
     /// The number of a database's results, and their bytes.
@@ -122,5 +120,20 @@ impl Store {
         let (mut count, mut bytes) = (0, 0);
         self.for_each_result(database, |node| (count, bytes) = (count + 1, bytes + node.size()));
         (count, bytes)
+    }
+}
+
+impl Node<'_> {
+    fn summary(self) -> Summary {
+        Summary {
+            metadata: self.metadata(),
+            name: memory::to_vec(self.name()),
+            labels: memory::to_vec(self.labels().as_bytes()),
+            appendix: memory::to_vec(self.appendix()),
+            query: memory::to_vec(self.query()),
+            bytes: self.size(),
+            hits: self.head.hits.load(Relaxed),
+            first_stored_at: self.head.first_stored_at.get(),
+        }
     }
 }

@@ -21,7 +21,7 @@ pub struct Space {
     limit: AtomicUsize,
     /// As requested; the area's own limit also covers rounding and its bookkeeping.
     used: AtomicUsize,
-    pub clocks: eviction::Clocks,
+    pub clocks: super::idleness::Clocks,
 }
 
 /// Allocations that are freed again unless they are kept.
@@ -73,7 +73,7 @@ struct Victim {
 impl Store {
     /// Applies a changed `max_memory`, unless this backend has yet to read a later change.
     #[inline]
-    pub fn follow_configuration(&self) {
+    pub fn follow_configuration(&'static self) {
         let (space, limit) = (&self.shared.space, config::max_memory_bytes());
         if space.limit.load(Relaxed) != limit && !guc::is_reload_pending() {
             self.set_limit(limit);
@@ -81,11 +81,11 @@ impl Store {
     }
 
     #[cold]
-    fn set_limit(&self, limit: usize) {
+    fn set_limit(&'static self, limit: usize) {
         self.area.set_limit(limit);
         // A segment goes back to the system only when it is empty.
         if self.shared.space.limit.swap(limit, Relaxed) > limit {
-            self.invalidate(None, &[Invalidation::EVERYTHING]);
+            self.entries().invalidate(None, &[Invalidation::EVERYTHING]);
         }
     }
 
@@ -96,9 +96,10 @@ impl Store {
     pub(super) fn rank(&self, node: Node) -> f64 {
         let (space, hits) = (&self.shared.space, node.head.hits.load(Relaxed));
         let idleness = space.clocks.idleness(hits, node.head.read_at.load(Relaxed), space.limit.load(Relaxed));
-        eviction::rank(node.facts().timing.delta_us, node.size(), hits + 1, idleness)
+        eviction::rank(node.metadata().basis.timing.delta_us, node.size(), hits + 1, idleness)
     }
 
+    #[cfg(feature = "test_hooks")]
     pub(super) fn used_bytes(&self) -> usize {
         self.shared.space.used.load(Relaxed)
     }
@@ -129,7 +130,7 @@ impl Store {
                 }
             }
             if is_exhausted || attempt % 4 == 0 {
-                self.area.trim();
+                subxact::optional(|| self.area.trim());
             }
         }
         None
@@ -138,9 +139,9 @@ impl Store {
     /// # Safety
     /// `pointer` was reserved with `size`, and no process can reach it any more.
     pub(super) unsafe fn free(&self, pointer: Pointer, size: usize) {
+        self.shared.space.used.fetch_sub(size, Relaxed);
         // SAFETY: the caller's promise.
         unsafe { self.area.free(pointer) };
-        self.shared.space.used.fetch_sub(size, Relaxed);
     }
 
     /// Returns the bytes freed, or `None` if no entry was found that ranks below `ceiling`.
@@ -152,12 +153,12 @@ impl Store {
             .chain(self, victim.hash as u32)
             .map(Node::of_link)
             .find(|node| node.pointer == victim.pointer);
-        let Some((facts, size)) = still_there.map(|node| (node.facts(), node.size())) else { return Some(1) };
+        let Some((metadata, size)) = still_there.map(|node| (node.metadata(), node.size())) else { return Some(1) };
         // SAFETY: found in this shard just now.
         unsafe { shard.remove(victim.pointer, &mut removed) };
         drop(shard);
-        if facts.kind == Kind::Rows && !facts.timing.is_void {
-            self.count_in(facts.database, Counter::Evictions);
+        if metadata.kind == Kind::Rows && !metadata.basis.timing.is_void {
+            self.count_in(metadata.database, Counter::Evictions);
         }
         Some(size)
     }

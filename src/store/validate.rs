@@ -7,8 +7,9 @@ use super::entry::Name;
 impl Store {
     /// Raises if an invariant is broken. Returns the bytes that are allocated but belong to
     /// nothing, which is zero whenever no call is in progress.
-    pub fn validate(&self) -> i64 {
-        let mut accounted = self.flight_bytes() + self.job_bytes() + self.database_bytes();
+    pub fn validate(&'static self) -> i64 {
+        let mut accounted =
+            self.flights().bytes() + self.jobs().bytes() + self.schedule().bytes() + self.database_bytes();
         for lock in &self.shared.shards {
             let shard = lock.0.shared();
             for table in &shard.tables {
@@ -25,7 +26,7 @@ impl Store {
                     "a name is stored twice"
                 );
                 let indexed = node.labels().iter().filter(|label| label.is_indexed());
-                let hashes = indexed.map(|label| self.label_hash(node.facts().database, label) as u32);
+                let hashes = indexed.map(|label| self.label_hash(node.metadata().database, label) as u32);
                 assert!(
                     hashes.eq(node.links()[1..].iter().map(|link| link.hash)),
                     "a node's links differ from its labels"

@@ -207,7 +207,7 @@ fn an_entry_is_renewed_only_across_ddl_that_is_known_to_be_harmless() {
     for unknown in [
         "CREATE FUNCTION f() RETURNS int RETURN 1",
         "CREATE CONVERSION latin FOR 'UTF8' TO 'LATIN1' FROM utf8_to_iso8859_1",
-        "GRANT SET ON PARAMETER log_statement TO bob",
+        "CREATE ACCESS METHOD other TYPE TABLE HANDLER heap_tableam_handler",
     ] {
         cluster.connect().run(unknown);
         db.expect(&sum(), Status::Hit);

@@ -1,0 +1,171 @@
+//! Following every commit, which only a preloaded library can.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use super::clocks::{Clocks, Subject};
+use super::prepared::{self, Prepared};
+use crate::pg::commit::{self, Handlers, WrittenTables};
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::{Local, Oid, catalog, preload, process, server_state, xact};
+use crate::validity::{Position, Read, Reason};
+
+/// Stands for the file of `cache_warm_list`, which only its own database knows.
+const WARM_LIST: u32 = 1;
+
+/// In fixed shared memory. It starts as zeros.
+#[repr(C)]
+pub struct Commits {
+    clocks: Clocks,
+    prepared: Prepared,
+    /// Recovery has ended, and the prepared transactions that it left are listed.
+    is_on_primary: AtomicBool,
+    /// On a standby, how many transactions had ended at the last look.
+    replayed: AtomicU64,
+    /// From the worker that has just visited a database to the launcher that waits for it.
+    pub next_visit_at: AtomicI64,
+}
+
+/// Set again when the postmaster makes shared memory anew after a crash.
+static COMMITS: Local<Option<&'static Commits>> = Local::new(None);
+/// What this transaction has begun to commit.
+static UNDER_WAY: Local<Vec<Subject>> = Local::new(Vec::new());
+static WROTE_WARM_LIST: Local<bool> = Local::new(false);
+
+fn subjects_of(tables: WrittenTables, subjects: &mut Vec<Subject>) {
+    let database = process::database();
+    subjects.extend(tables.is_none().then_some(Subject::EVERYTHING));
+    subjects.extend(WROTE_WARM_LIST.get().then(|| Subject::table(database, WARM_LIST)));
+    // An entry that reads a catalog, or a table that has been dropped, is checked against the catalog's rows.
+    for written in tables.into_iter().flatten().filter(|written| !catalog::is_built_in(written.table)) {
+        subjects.extend(catalog::storage(written.table).map(|storage| Subject::table(database, storage)));
+    }
+}
+
+impl Commits {
+    /// Call it while the library is being preloaded.
+    pub fn install() {
+        let size = || size_of::<Self>() + prepared::capacity() * size_of::<prepared::Transaction>();
+        preload::reserve_shared_memory(c"pg_stampede commits", size, |memory| {
+            let this = memory.cast::<Self>();
+            // SAFETY: zeroed memory of the size asked for, which no backend uses yet and which lasts as
+            // long as they do. Zeros are valid for all but the list.
+            unsafe {
+                let room = std::slice::from_raw_parts_mut(this.add(1).cast(), prepared::capacity());
+                (&raw mut (*this).prepared).write(Prepared::new(room));
+                COMMITS.set(Some(&*this));
+            }
+        });
+        commit::subscribe(Handlers {
+            before_commit: |tables| _ = Self::get().map(|this| this.begin_commit(tables)),
+            before_prepare: |tables| _ = Self::get().map(|this| this.prepare(tables)),
+            after_end: |has_committed| _ = Self::get().map(|this| this.end_commit(has_committed)),
+        });
+    }
+
+    /// `None` unless the library was preloaded.
+    #[inline]
+    pub fn get() -> Option<&'static Self> {
+        COMMITS.get()
+    }
+
+    /// Makes this transaction's commit count as a change to its database's warm list.
+    pub fn note_warm_list_change() {
+        WROTE_WARM_LIST.set(true);
+    }
+
+    pub fn has_warm_list_changed(&self, database: Oid, since: Position) -> bool {
+        self.catch_up();
+        [Subject::EVERYTHING, Subject::table(database, WARM_LIST)]
+            .into_iter()
+            .any(|subject| self.clocks.has_changed(subject, since))
+    }
+
+    fn begin_commit(&self, tables: WrittenTables) {
+        // If this fails, nothing has begun.
+        let mut subjects = std::mem::take(&mut *UNDER_WAY.borrow());
+        subjects_of(tables, &mut subjects);
+        subjects.iter().for_each(|subject| self.clocks.begin_commit(*subject));
+        *UNDER_WAY.borrow() = subjects;
+    }
+
+    fn end_commit(&self, has_committed: bool) {
+        WROTE_WARM_LIST.set(false);
+        let (position, writer) = (Position(server_state::ended_transactions()), xact::id());
+        for subject in UNDER_WAY.borrow().drain(..) {
+            if has_committed {
+                self.clocks.advance(subject, position, writer);
+            }
+            self.clocks.end_commit(subject);
+        }
+    }
+
+    fn prepare(&self, tables: WrittenTables) {
+        let mut subjects = Vec::new();
+        subjects_of(tables, &mut subjects);
+        self.catch_up();
+        self.prepared.add(xact::id(), &subjects);
+    }
+
+    /// Earlier commits are accounted for first, so that they are not held against a result that has them.
+    #[inline]
+    pub(crate) fn position(&self) -> Position {
+        self.catch_up();
+        Position(server_state::ended_transactions())
+    }
+
+    /// Takes account of the commits that no callback reports.
+    #[inline]
+    fn catch_up(&self) {
+        if !self.is_on_primary.load(SeqCst) {
+            self.follow_recovery();
+        }
+        if !self.prepared.is_empty() {
+            self.prepared
+                .collect(|writer, subjects| subjects.iter().for_each(|subject| self.advance(*subject, writer)));
+        }
+    }
+
+    fn advance(&self, subject: Subject, writer: u64) {
+        self.clocks.advance(subject, Position(server_state::ended_transactions()), writer);
+    }
+
+    /// A standby cannot tell which tables a replayed commit wrote.
+    #[cold]
+    fn follow_recovery(&self) {
+        let (is_standby, replayed) = (xact::in_recovery(), server_state::ended_transactions());
+        if !is_standby {
+            commit::prepared_transactions().into_iter().for_each(|xid| self.prepared.add(xid, &[Subject::EVERYTHING]));
+        }
+        if self.replayed.load(SeqCst) != replayed {
+            self.advance(Subject::EVERYTHING, Snapshot::next_id() - 1);
+            self.replayed.fetch_max(replayed, SeqCst);
+        }
+        self.is_on_primary.fetch_or(!is_standby, SeqCst);
+    }
+
+    /// The first of `reads` for one of whose subjects `is_changed` holds, and whether that was by a known write.
+    #[inline]
+    fn find(
+        &self,
+        mut reads: impl Iterator<Item = Read>,
+        is_changed: impl Fn(Subject) -> bool,
+    ) -> Option<(Read, bool)> {
+        self.catch_up();
+        if is_changed(Subject::EVERYTHING) {
+            return reads.next().map(|read| (read, false));
+        }
+        reads.find(|read| is_changed(Subject::table(process::database(), read.storage))).map(|read| (read, true))
+    }
+
+    #[inline]
+    pub(super) fn first_written(&self, reads: impl Iterator<Item = Read>, since: Position) -> Option<Reason> {
+        let (read, is_known) = self.find(reads, |subject| self.clocks.has_changed(subject, since))?;
+        Some(if !is_known && xact::in_recovery() { Reason::Replayed } else { Reason::Written(read.table) })
+    }
+
+    pub(super) fn is_snapshot_behind(&self, reads: impl Iterator<Item = Read>) -> bool {
+        let first_missed = snapshot::first_missed_commit();
+        self.find(reads, |subject| self.clocks.has_writer_from(subject, first_missed)).is_some()
+    }
+}
