@@ -19,6 +19,7 @@ mod durations;
 mod errors;
 mod exact_types;
 mod exhaustion;
+mod generated_catalogs;
 mod generated_values;
 mod harness;
 mod hidden_uses;
