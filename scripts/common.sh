@@ -109,18 +109,34 @@ default_major() {
     echo "${major:-${supported_majors[0]}}"
 }
 
+# Prints Debian's packages of the other extensions and the languages that tests/ uses.
+extension_packages() {
+    printf '%s\n' "postgresql-$1"-{pgaudit,plpgsql-check,postgis-3,postgis-3-scripts,unit} postgresql-{plperl,plpython3}-"$1"
+}
+
+# Prints those of them that are installed, with their versions.
+installed_extensions() {
+    local packages
+    mapfile -t packages < <(extension_packages "$1")
+    dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\n' "${packages[@]}" 2>/dev/null | sed -n 's/^installed //p' || true
+}
+
+# Whether use_server gives a copy of Debian's server for this major.
+uses_debian_server() { [[ -z ${STAMPEDE_SERVER:-} && $1 == "$(debian_major)" ]]; }
+
 # PostgreSQL finds its files relative to its programs, so a copy with the same layout stands alone.
 copy_debian_server() {
-    local major=$1 server=$2 version
+    local major=$1 server=$2 version contents
     need_packages "postgresql-$major" "postgresql-server-dev-$major"
     version=$("/usr/lib/postgresql/$major/bin/pg_config" --version)
-    [[ -f $server/.ready && $(<"$server/.ready") == "$version" ]] && return
+    contents=$(echo "$version" && installed_extensions "$major")
+    [[ -f $server/.ready && $(<"$server/.ready") == "$contents" ]] && return
 
     step "Copying $version to $server"
     rm -rf "$server"
     mkdir -p "$server"
     cp -RL --parents /usr/{lib,share,include}/postgresql/"$major" "$server"
-    echo "$version" >"$server/.ready"
+    echo "$contents" >"$server/.ready"
 }
 
 create_conda_server() {
@@ -140,12 +156,11 @@ create_conda_server() {
 # Sets up the private server of a major, and points PG_CONFIG and pgrx at it.
 # STAMPEDE_SERVER names one that scripts/test-cassert has built, to use instead.
 use_server() {
-    local major=$1 server=$cache/pg$1/server debian
-    debian=$(debian_major)
+    local major=$1 server=$cache/pg$1/server
     if [[ -n ${STAMPEDE_SERVER:-} ]]; then
         server=$STAMPEDE_SERVER
         export PG_CONFIG=$server/bin/pg_config
-    elif [[ $major == "$debian" ]]; then
+    elif uses_debian_server "$major"; then
         copy_debian_server "$major" "$server"
         export PG_CONFIG=$server/usr/lib/postgresql/$major/bin/pg_config
     else
