@@ -66,13 +66,18 @@ need_component() {
     cargo "$2" --version &>/dev/null || rustup component add "$1" || die "install Rust's $1"
 }
 
-need_toolchain() {
+# All that tests/ needs to be built.
+need_compilers() {
     command -v cargo >/dev/null || die "cargo is not on PATH; install Rust first"
     mkdir -p "$cache"
     # Programs run from this folder, and anyone can create it under /var/tmp.
     [[ $(stat -c %u "$cache") == "$EUID" ]] || die "$cache is not yours; set STAMPEDE_CACHE to a folder that is"
 
     need_packages "${build_packages[@]}"
+}
+
+need_toolchain() {
+    need_compilers
     need_component rustfmt fmt # pgrx formats the bindings that it generates
 
     local version
@@ -188,6 +193,36 @@ use_server() {
 install_extension() {
     step "Building pg_stampede for $("$PG_CONFIG" --version)"
     cargo-pgrx pgrx install --pg-config "$PG_CONFIG" --profile "$1" >&2
+}
+
+# Prints apt's source files that name an archive with this package in it.
+source_files_for() {
+    local list parts archives
+    eval "$(apt-config shell list Dir::Etc::SourceList/f parts Dir::Etc::SourceParts/d)"
+    archives=$(apt-cache madison "$1" | awk '{ print $5 }')
+    [[ -n $archives ]] || return 0
+    grep -lsF "$archives" "$list" "$parts"*.{list,sources} || true
+}
+
+# fetch_source <package> <folder>: unpacks in <folder>/source.
+# It gives apt lists of its own, so that the machine's stay as they are.
+fetch_source() {
+    local package=$1 work=$2 files file
+    need_packages bzip2
+    [[ -n $(source_files_for "$package") ]] || apt_get update
+    mapfile -t files < <(source_files_for "$package")
+    ((${#files[@]})) || die "none of apt's sources has $package"
+
+    mkdir -p "$work"/{sources,lists/partial,source}
+    for file in "${files[@]}"; do
+        sed -E '/^deb-src\s/d; s/^deb\s/deb-src /; s/^Types:.*/Types: deb-src/' "$file" >"$work/sources/${file##*/}"
+    done
+    local apt=(apt-get -q -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$work/sources"
+        -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work")
+    "${apt[@]}" update >&2
+    (cd "$work" && "${apt[@]}" source --download-only "$package" >&2)
+    # Debian's patches fit the server to the system's folders, which these scripts stay out of.
+    tar -xf "$work"/*.orig.tar.bz2 -C "$work/source" --strip-components 1 --no-same-owner
 }
 
 # Sets $scratch to a folder for clusters. However the script ends, they are stopped and it is removed.
