@@ -33,6 +33,7 @@ mod invalidation_races;
 mod lifetimes;
 mod limits;
 mod manual;
+mod memory_limits;
 mod monitoring;
 mod name_resolution;
 mod namesakes;
