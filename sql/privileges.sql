@@ -43,10 +43,12 @@ BEGIN
         JOIN (VALUES
             ('read', 'EXECUTE ON FUNCTION', '{cache_get_or_compute, cache_json, cache_rows, cache_rows_as,
                 cache_peek, cache_last_call}'::name[]),
-            ('manage', 'EXECUTE ON FUNCTION', '{cache_invalidate, cache_refresh, cache_keep_warm, cache_stop_warming}'),
+            ('manage', 'EXECUTE ON FUNCTION', '{cache_invalidate, cache_refresh, cache_keep_warm, cache_stop_warming,
+                cache_track, cache_untrack, cache_find_column, cache_write_trigger, cache_require_preloading}'),
+            ('manage', 'SELECT ON', '{cache_tracking_triggers}'),
             ('watch', 'EXECUTE ON FUNCTION', '{cache_list_entries, cache_list_activity, cache_read_stats,
                 cache_list_advice}'),
-            ('watch', 'SELECT ON', '{cache_entries, cache_activity, cache_stats, cache_advice}'),
+            ('watch', 'SELECT ON', '{cache_entries, cache_activity, cache_stats, cache_advice, cache_tracked}'),
             ('own', 'EXECUTE ON FUNCTION', '{cache_clear, cache_stats_reset, cache_grant, cache_revoke}'),
             ('own', 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE ON', '{cache_rules}'),
             ('own', 'SELECT ON', '{cache_warm_list}')
@@ -75,6 +77,7 @@ COMMENT ON FUNCTION @extschema@.cache_revoke(pg_catalog.text) IS 'Takes back wha
 
 -- The functions run SQL text, and API layers publish whatever their roles may execute. So whatever
 -- PUBLIC or default privileges gave is taken back, except that anyone may use the duration type.
+-- Whoever adds a partition to a tracked table needs the trigger's function, which cannot be called directly.
 DO $$
 DECLARE
     object pg_catalog.record;
@@ -84,7 +87,7 @@ BEGIN
         SELECT coalesce('FUNCTION ' || f.oid::pg_catalog.regprocedure::pg_catalog.text, c.oid::pg_catalog.regclass::pg_catalog.text) AS name,
             coalesce(f.proacl, pg_catalog.acldefault('f', f.proowner), c.relacl) AS acl,
             coalesce(f.proowner, c.relowner) AS owner,
-            f.proname LIKE 'cache\_duration\_%' AS is_public
+            f.proname LIKE 'cache\_duration\_%' OR f.proname = 'cache_note_write' AS is_public
         FROM pg_catalog.pg_extension e
         JOIN pg_catalog.pg_depend d ON (d.refclassid, d.refobjid, d.deptype) = (e.tableoid, e.oid, 'e')
         LEFT JOIN pg_catalog.pg_proc f ON (f.tableoid, f.oid) = (d.classid, d.objid)

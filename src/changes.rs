@@ -6,11 +6,16 @@ mod contents;
 mod log;
 mod pending;
 mod prepared;
+mod replay;
+mod tracking;
+mod uncommitted;
+mod written;
 
 pub use commits::Commits;
 pub use contents::hash_as_seen;
 pub use log::Log;
 pub use pending::selects as is_invalidated_here;
+pub use tracking::note_write;
 
 use crate::analysis;
 use crate::pg::server_state;

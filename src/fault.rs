@@ -73,6 +73,8 @@ pub enum Fault {
     NotPreloaded(&'static str),
     #[error("extension \"pg_stampede\" is not installed in this database")]
     NotInstalled,
+    #[error("function must be called by an AFTER ROW trigger")]
+    NotRowTrigger,
     #[error("could not attach to the cache's shared memory")]
     Unreachable,
 }
@@ -92,6 +94,7 @@ impl Fault {
             Self::DuplicateColumn(_) => ERRCODE_DUPLICATE_COLUMN,
             Self::ColumnCount { .. } | Self::ColumnType { .. } => ERRCODE_DATATYPE_MISMATCH,
             Self::WaitTimeout(_) | Self::TooManyWaiters(_) => ERRCODE_LOCK_NOT_AVAILABLE,
+            Self::NotRowTrigger => ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
             Self::Unreachable => ERRCODE_OUT_OF_MEMORY,
             Self::NotPreloaded(_) | Self::NotInstalled => ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
         }

@@ -35,7 +35,8 @@ extension_sql_file!("../sql/tables.sql", name = "tables");
 extension_sql_file!("../sql/functions.sql", name = "functions", requires = ["tables"]);
 extension_sql_file!("../sql/views.sql", name = "views", requires = ["functions"]);
 extension_sql_file!("../sql/advice.sql", name = "advice", requires = ["views"]);
-extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["advice"]);
+extension_sql_file!("../sql/tracking.sql", name = "tracking", requires = ["advice"]);
+extension_sql_file!("../sql/privileges.sql", name = "privileges", requires = ["tracking"]);
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {

@@ -4,6 +4,7 @@
 mod basis;
 mod judge;
 mod reason;
+pub mod slices;
 #[cfg(test)]
 mod tests;
 mod traits;

@@ -51,6 +51,8 @@ pub struct Collector {
     pub(super) unprinted: HashSet<usize, RandomState>,
     /// What is being walked is part of a row-security policy.
     pub(super) in_policy: bool,
+    /// What is being walked is the body of a SQL function.
+    pub(super) in_function: bool,
     /// Hashes of what has been followed.
     followed: HashSet<u64, RandomState>,
     /// The types seen whose values are the names of objects.
@@ -74,6 +76,7 @@ impl Collector {
             relations: BTreeMap::new(),
             unprinted: HashSet::default(),
             in_policy: false,
+            in_function: false,
             followed: HashSet::default(),
             naming_types: Vec::new(),
             converts_values: false,

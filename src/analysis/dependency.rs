@@ -12,6 +12,7 @@ use foldhash::quality::{FixedState, FoldHasher};
 use serde::{Deserialize, Serialize};
 
 use super::catalogs::{self, Use};
+use super::tracked;
 use crate::pg::catalog::{self, Cache, cache};
 use crate::pg::table::{Condition, Row, SnapshotKind, Table};
 use crate::pg::watch::{Topic, Watch};
@@ -22,6 +23,7 @@ pub struct Parts(u32, u32, &'static CStr);
 
 const RULES: Parts = Parts(2618, 2693, c"ev_class");
 const POLICIES: Parts = Parts(3256, 3258, c"polrelid");
+const TRIGGERS: Parts = Parts(2620, 2701, c"tgrelid");
 const CHILDREN: Parts = Parts(2611, 2187, c"inhparent");
 const FOREIGN_OPTIONS: Parts = Parts(3118, 3119, c"ftrelid");
 pub const DOMAIN_CONSTRAINTS: Parts = Parts(2606, 2666, c"contypid");
@@ -39,7 +41,7 @@ pub enum Dependency {
     /// With every role that it is a member of.
     Role(Oid),
     Schema(Oid),
-    /// With its columns, rules, policies and the list of its children.
+    /// With its columns, rules, policies, tracked columns and the list of its children.
     Relation(Oid),
     Function(Oid),
     Type(Oid),
@@ -240,6 +242,15 @@ impl Reader {
         ];
         for (parts, _) in parts.iter().filter(|(_, may_exist)| *may_exist) {
             self.note_unordered(|note| parts.of(id, |row| note(row.writer())));
+        }
+        if relation.relhastriggers {
+            self.note_unordered(|note| {
+                TRIGGERS.of(id, |row| {
+                    if tracked::is_tracking_function(row.oid(c"tgfoid")) {
+                        note(row.writer());
+                    }
+                });
+            });
         }
         // Dropping a child that is no partition is announced for the child alone.
         if relation.relhassubclass && relation.relkind as u8 != sys::RELKIND_PARTITIONED_TABLE {

@@ -251,7 +251,7 @@ impl Collector {
             return true;
         }
         let call = call.filter(|call| call.get::<sys::FuncExpr>().is_some() || call.get::<sys::OpExpr>().is_some());
-        let (arena, in_policy) = (Arena::new(), self.in_policy);
+        let (arena, outer) = (Arena::new(), (self.in_policy, std::mem::replace(&mut self.in_function, true)));
         let outcome = function.try_inside(|| {
             self.resolve_names_here();
             let queries = function.sql_body(&arena, call, |raw| {
@@ -264,7 +264,7 @@ impl Collector {
             let columns = if columns.is_empty() { &declared } else { columns };
             queries.last().inspect(|last| self.walk_result_casts(&arena, **last, result, columns));
         });
-        self.in_policy = in_policy;
+        (self.in_policy, self.in_function) = outer;
         outcome.is_ok() && !function.sets(c"role") && !function.sets(builtins::SESSION_USER)
     }
 
@@ -303,11 +303,8 @@ fn declared_types(function: &Function) -> Vec<Oid> {
     types
 }
 
-fn text_constant<'tree>(mut node: Node<'tree>) -> Option<&'tree [u8]> {
-    while let Some(relabelled) = node.get::<sys::RelabelType>() {
-        node = relabelled.argument()?;
-    }
-    node.get::<sys::Const>().filter(|constant| constant.constlen == -1)?.bytes()
+fn text_constant<'tree>(node: Node<'tree>) -> Option<&'tree [u8]> {
+    node.without_relabelling().get::<sys::Const>().filter(|constant| constant.constlen == -1)?.bytes()
 }
 
 /// Whether a name is a concatenation with a dot in it, as only a custom setting's can be.

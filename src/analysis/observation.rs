@@ -9,7 +9,7 @@ use super::dependency;
 use super::fingerprint::Stamps;
 use super::footprint::Footprint;
 use crate::pg::watch::Watch;
-use crate::pg::{Bounded, Local, memory};
+use crate::pg::{Bounded, Local, memory, sys};
 
 #[derive(Serialize, Deserialize)]
 pub struct Observation {
@@ -17,6 +17,9 @@ pub struct Observation {
     fingerprint: u64,
     /// The computing transaction had changed one of those objects itself.
     pub is_uncommitted: bool,
+    /// The recent transactions that changed them.
+    #[serde(skip)]
+    pub recent_writers: Vec<sys::TransactionId>,
 }
 
 /// Encoded, decoded, and until when it holds.
@@ -34,7 +37,12 @@ impl Observation {
 
     pub(super) fn from(collector: Collector) -> Self {
         let (footprint, stamps) = collector.finish();
-        Self { footprint, fingerprint: stamps.whole(), is_uncommitted: stamps.is_uncommitted }
+        Self {
+            footprint,
+            fingerprint: stamps.whole(),
+            is_uncommitted: stamps.is_uncommitted,
+            recent_writers: stamps.recent_writers,
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -50,11 +58,12 @@ impl Observation {
         {
             return Some(known.clone());
         }
-        let this: Rc<Self> = Rc::new(postcard::from_bytes(encoded).ok()?);
+        let this: Self = postcard::from_bytes(encoded).ok()?;
         let stamps = Stamps::of(&this.footprint);
         if stamps.whole() != this.fingerprint {
             return None;
         }
+        let this = Rc::new(Self { recent_writers: stamps.recent_writers, ..this });
         if stamps.is_watched {
             let bytes = size_of::<Self>() + 4 * encoded.len();
             VERIFIED.borrow().insert(slot, (encoded.into(), this.clone(), stamps.watch), bytes);

@@ -14,6 +14,7 @@ use super::dependency::Dependency;
 use super::footprint::Footprint;
 use super::observation::Observation;
 use super::query::Analysis;
+use super::scanned::{RunRows, Scanned, Scrutiny};
 use super::types::Origin;
 use super::{functions, walk};
 use crate::fault::Fault;
@@ -24,6 +25,7 @@ use crate::pg::memory::Arena;
 use crate::pg::node::Node;
 use crate::pg::permissions::{self, Read};
 use crate::pg::reports::{self, Reports};
+use crate::pg::scans::Run;
 use crate::pg::{Oid, catalog, error, parser, snapshot, sys, xact};
 use crate::validity::{self, Rows, Traits};
 
@@ -59,19 +61,22 @@ pub struct Findings {
     pub side_effect: Option<Fault>,
     /// What permission hooks were shown.
     pub reads: Vec<Read>,
+    pub scanned: Scanned,
     pub has_warned: bool,
     /// The catalogs have changed under the computation.
     pub is_outdated: bool,
 }
 
 impl Observer {
-    pub fn new(analysis: Rc<Analysis>, side_effects: SideEffects, own_text: usize) -> Self {
+    /// Unless it `follows_rows`, every row of the query's tables counts as read.
+    pub fn new(analysis: Rc<Analysis>, side_effects: SideEffects, own_text: usize, follows_rows: bool) -> Self {
         let collector = analysis.footprint.traits.contains(Traits::OPAQUE).then(|| {
             let mut collector = Collector::new();
             collector.convert_values();
             collector
         });
-        let (called, looked_up, scanned, findings) = Default::default();
+        let (called, looked_up, scanned) = Default::default();
+        let findings = Findings { scanned: Scanned::new(follows_rows), ..Findings::default() };
         Self { analysis, side_effects, own_text, collector, called, looked_up, scanned, findings }
     }
 
@@ -84,7 +89,7 @@ impl Observer {
         match event {
             Event::Executing(plan) => self.see_plan(plan),
             Event::Analyzed(query, text) if text != self.own_text => self.see_query(query),
-            Event::Analyzed(..) => {}
+            Event::Analyzed(..) | Event::Executed(_) => {}
             Event::Utility(statement) => {
                 self.collect(|collector| collector.visit_utility(statement));
                 walk::utility_side_effect(statement).inspect(|effect| self.see_side_effect(effect));
@@ -98,6 +103,21 @@ impl Observer {
             Event::Calling(_) => {}
             Event::LookingUp(id) => _ = self.looked_up.insert(id),
         }
+    }
+
+    /// How closely to look at a run that has returned, if at all.
+    pub fn see_return(&mut self, run: Run) -> Option<Scrutiny> {
+        if run.plan().is_parallel()
+            && self.analysis.footprint.traits.intersects(Traits::READS_IN_FUNCTION | Traits::OPAQUE)
+        {
+            self.findings.scanned.add(None);
+        }
+        let has_seen_side_effect = self.has_seen_side_effect();
+        self.findings.scanned.end_run().filter(|_| !has_seen_side_effect)
+    }
+
+    pub fn see_rows(&mut self, rows: Option<RunRows>) {
+        self.findings.scanned.add(rows);
     }
 
     /// A function that was refused is in no statement that has been seen.
@@ -164,6 +184,7 @@ impl Observer {
     }
 
     fn see_plan(&mut self, plan: Plan) {
+        self.findings.scanned.begin_run();
         self.see_reads(permissions::reads(plan));
         let footprint = &self.analysis.footprint;
         self.scanned.extend(plan.relations().filter(|id| footprint.relation(*id).is_none()));
@@ -176,6 +197,7 @@ impl Observer {
     }
 
     fn see_side_effect(&mut self, (fault, is_undoable): &(Fault, bool)) {
+        self.findings.scanned.note_side_effect();
         if !(*is_undoable && self.side_effects == SideEffects::Undone) {
             self.findings.side_effect.get_or_insert_with(|| fault.clone());
             if self.side_effects != SideEffects::Allowed {

@@ -140,6 +140,11 @@ impl Analysis {
         (self.fingerprint_under(&stamps), stamps.resolution) == (earlier, self.stamps.resolution)
     }
 
+    /// The recent transactions that changed what the query uses.
+    pub fn recent_writers(&self) -> &[sys::TransactionId] {
+        &self.stamps.recent_writers
+    }
+
     pub(super) fn size(&self) -> usize {
         let items = self.footprint.dependencies.len() + self.footprint.relations.len() + 4 * self.columns.len();
         2 * size_of::<Self>() + 24 * items

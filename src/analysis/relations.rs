@@ -12,6 +12,9 @@ const HEAP: Oid = Oid::from_u32(2);
 
 impl Collector {
     pub(super) fn read_relation(&mut self, root: Oid, with_children: bool) {
+        if self.in_function {
+            self.mark(Traits::READS_IN_FUNCTION);
+        }
         let mut pending = vec![root];
         while let Some(id) = pending.pop() {
             error::check_for_interrupts();
@@ -36,7 +39,7 @@ impl Collector {
             }
             sys::RELKIND_RELATION if catalog::is_built_in(id) => {
                 self.depend(Dependency::Catalog(id));
-                self.mark(Traits::VARIES);
+                self.mark(Traits::VARIES | Traits::CATALOG);
                 // A policy that looks at a table's owner, say, must not lose its hits.
                 if catalogs::is_updated_in_place(id) {
                     self.mark(Traits::UNTRACKED);
@@ -58,7 +61,7 @@ impl Collector {
             self.mark(Traits::UNTRACKED | Traits::UNTRACKED_TABLE);
             self.mark(if self.in_policy { Traits::UNTRACKED_POLICY } else { Traits::empty() });
         }
-        let storage = catalog::storage(id).filter(|_| is_tracked && !catalog::is_built_in(id)).unwrap_or(0);
+        let storage = catalog::storage(&relation).filter(|_| is_tracked).unwrap_or(0);
         self.add_relation(Relation { id, storage, is_for_policy: self.in_policy });
         relation.relhassubclass
     }

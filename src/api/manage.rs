@@ -1,7 +1,7 @@
 //! Changing what is cached.
 
 use super::arguments::{request, required};
-use crate::changes::Commits;
+use crate::changes::{self, Commits};
 use crate::engine::{self, Session};
 use crate::fault::Fault;
 use crate::pg::fmgr::{Arguments, Returned, export};
@@ -17,6 +17,8 @@ export!(
     cache_stop_warming,
     cache_clear,
     cache_stats_reset,
+    cache_note_write,
+    cache_require_preloading,
     cache_announce_rules,
     cache_announce_warm_list
 );
@@ -62,9 +64,23 @@ fn cache_stats_reset(_: Arguments) -> Returned {
     Returned::NOTHING
 }
 
+/// The trigger of a tracked column.
+fn cache_note_write(arguments: Arguments) -> Returned {
+    let firing =
+        arguments.firing().filter(|firing| firing.is_after_row()).unwrap_or_else(|| Fault::NotRowTrigger.raise());
+    if Commits::get().is_some() {
+        changes::note_write(firing);
+    }
+    Returned::NOTHING
+}
+
+fn cache_require_preloading(_: Arguments) -> Returned {
+    Commits::get().map_or_else(|| Fault::NotPreloaded("cache_track").raise(), |_| Returned::NOTHING)
+}
+
 /// The trigger that makes every backend read `cache_rules` again.
 fn cache_announce_rules(arguments: Arguments) -> Returned {
-    watch::announce(arguments.triggering_relation());
+    watch::announce(arguments.firing().unwrap_or_else(|| Fault::NotRowTrigger.raise()).relation().id());
     Returned::NOTHING
 }
 

@@ -1,19 +1,21 @@
-//! When each table last changed.
+//! When each table, and each key of a tracked column, last changed.
 //!
 //! The clocks are a fixed array, so a writer's cost does not depend on what is cached. Each subject
 //! hashes to two of them, and has changed only if both have. A collision can cost a hit, and never hide a write.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use foldhash::quality::FixedState;
-use serde::{Deserialize, Serialize};
 
 use crate::pg::Oid;
 use crate::validity::Position;
 
-const TABLE_CLOCKS: usize = 1 << 15;
+const TABLE_CLOCKS: u32 = 1 << 15;
+/// Apart, so that many keys cause no collisions between tables.
+const KEY_CLOCKS: u32 = 1 << 17;
 
 #[repr(C)]
 struct Clock {
@@ -26,10 +28,10 @@ struct Clock {
 
 /// Starts as zeros.
 #[repr(C)]
-pub struct Clocks([Clock; TABLE_CLOCKS]);
+pub struct Clocks([Clock; (TABLE_CLOCKS + KEY_CLOCKS) as usize]);
 
 /// What a write can be to, as the places of its clocks.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Subject([u32; 2]);
 
@@ -40,8 +42,24 @@ impl Subject {
     /// Any row of the table with this file.
     #[inline]
     pub fn table(database: Oid, storage: u32) -> Self {
-        let hash = const { FixedState::with_seed(0) }.hash_one((database, storage));
-        Self([hash as u32, (hash >> 32) as u32].map(|half| 1 + half % (TABLE_CLOCKS as u32 - 1)))
+        Self::among(1..TABLE_CLOCKS, (database, storage))
+    }
+
+    /// Rows of a tracked table whose keys are not known.
+    #[inline]
+    pub fn unknown_rows(database: Oid, storage: u32) -> Self {
+        Self::among(1..TABLE_CLOCKS, (database, storage, true))
+    }
+
+    #[inline]
+    pub fn key(database: Oid, storage: u32, key: u32) -> Self {
+        Self::among(TABLE_CLOCKS..TABLE_CLOCKS + KEY_CLOCKS, (database, storage, key))
+    }
+
+    #[inline]
+    fn among(places: Range<u32>, name: impl Hash) -> Self {
+        let hash = const { FixedState::with_seed(0) }.hash_one(name);
+        Self([hash as u32, (hash >> 32) as u32].map(|half| places.start + half % (places.end - places.start)))
     }
 }
 

@@ -1,17 +1,24 @@
 //! Following every commit, which only a preloaded library can.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use super::clocks::{Clocks, Subject};
 use super::prepared::{self, Prepared};
+use super::replay::Replay;
+use super::tracking;
+use super::written::{WrittenRows, WrittenTable};
 use crate::pg::commit::{self, Handlers, WrittenTables};
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::{Local, Oid, catalog, preload, process, server_state, xact};
-use crate::validity::{Position, Read, Reason};
+use crate::pg::{Local, Oid, catalog, preload, process, server_state, wal, xact};
+use crate::validity::{Position, Read, Reason, Rows};
 
 /// Stands for the file of `cache_warm_list`, which only its own database knows.
 const WARM_LIST: u32 = 1;
+/// A standby's positions are places in the log. A primary's count ended transactions, and come after all of those.
+const PRIMARY_POSITIONS: u64 = 1 << 63;
+/// For all the tables of one transaction together.
+const SUBJECT_LIMIT: usize = 8192;
 
 /// In fixed shared memory. It starts as zeros.
 #[repr(C)]
@@ -20,8 +27,7 @@ pub struct Commits {
     prepared: Prepared,
     /// Recovery has ended, and the prepared transactions that it left are listed.
     is_on_primary: AtomicBool,
-    /// On a standby, how many transactions had ended at the last look.
-    replayed: AtomicU64,
+    replay: Replay,
     /// From the worker that has just visited a database to the launcher that waits for it.
     pub next_visit_at: AtomicI64,
 }
@@ -32,13 +38,35 @@ static COMMITS: Local<Option<&'static Commits>> = Local::new(None);
 static UNDER_WAY: Local<Vec<Subject>> = Local::new(Vec::new());
 static WROTE_WARM_LIST: Local<bool> = Local::new(false);
 
-fn subjects_of(tables: WrittenTables, subjects: &mut Vec<Subject>) {
-    let database = process::database();
+#[inline]
+fn primary_position() -> Position {
+    Position(PRIMARY_POSITIONS | server_state::ended_transactions())
+}
+
+/// Lists what this transaction has written, with keys as far as `limit` allows, and tells standbys the keys.
+fn announce(tables: WrittenTables, subjects: &mut Vec<Subject>, limit: usize) {
+    let (database, mut note) = (process::database(), Vec::new());
     subjects.extend(tables.is_none().then_some(Subject::EVERYTHING));
     subjects.extend(WROTE_WARM_LIST.get().then(|| Subject::table(database, WARM_LIST)));
     // An entry that reads a catalog, or a table that has been dropped, is checked against the catalog's rows.
     for written in tables.into_iter().flatten().filter(|written| !catalog::is_built_in(written.table)) {
-        subjects.extend(catalog::storage(written.table).map(|storage| Subject::table(database, storage)));
+        let Some(relation) = catalog::relation(written.table) else { continue };
+        let Some(storage) = catalog::storage(&relation) else { continue };
+        let keys = || {
+            tracking::keys_of(written.table, written.row_count)
+                .filter(|keys| subjects.len() + keys.len() < limit * 3 / 4)
+        };
+        let rows = if relation.relhastriggers {
+            keys().map_or(WrittenRows::Unknown, WrittenRows::WithKeys)
+        } else {
+            WrittenRows::Untracked
+        };
+        let table = WrittenTable { database, storage, rows };
+        subjects.extend(table.subjects());
+        table.append_to(&mut note);
+    }
+    if !note.is_empty() && wal::serves_standbys() {
+        wal::write_note(&note);
     }
 }
 
@@ -49,10 +77,11 @@ impl Commits {
         preload::reserve_shared_memory(c"pg_stampede commits", size, |memory| {
             let this = memory.cast::<Self>();
             // SAFETY: zeroed memory of the size asked for, which no backend uses yet and which lasts as
-            // long as they do. Zeros are valid for all but the list.
+            // long as they do. Zeros are valid for all but the list and the lock.
             unsafe {
                 let room = std::slice::from_raw_parts_mut(this.add(1).cast(), prepared::capacity());
                 (&raw mut (*this).prepared).write(Prepared::new(room));
+                (*this).replay.state.initialize(preload::new_tranche(c"pg_stampede replay"));
                 COMMITS.set(Some(&*this));
             }
         });
@@ -74,24 +103,36 @@ impl Commits {
         WROTE_WARM_LIST.set(true);
     }
 
+    /// A standby does not know the list's file, so there any replay counts.
     pub fn has_warm_list_changed(&self, database: Oid, since: Position) -> bool {
+        self.has_table_changed(database, WARM_LIST, since) || (!self.is_on_primary() && self.position() != since)
+    }
+
+    pub(super) fn has_table_changed(&self, database: Oid, storage: u32, since: Position) -> bool {
         self.catch_up();
-        [Subject::EVERYTHING, Subject::table(database, WARM_LIST)]
+        [Subject::EVERYTHING, Subject::table(database, storage)]
             .into_iter()
             .any(|subject| self.clocks.has_changed(subject, since))
+    }
+
+    /// As of the last [`Self::catch_up`].
+    #[inline]
+    pub fn is_on_primary(&self) -> bool {
+        self.is_on_primary.load(SeqCst)
     }
 
     fn begin_commit(&self, tables: WrittenTables) {
         // If this fails, nothing has begun.
         let mut subjects = std::mem::take(&mut *UNDER_WAY.borrow());
-        subjects_of(tables, &mut subjects);
+        announce(tables, &mut subjects, SUBJECT_LIMIT);
         subjects.iter().for_each(|subject| self.clocks.begin_commit(*subject));
         *UNDER_WAY.borrow() = subjects;
     }
 
     fn end_commit(&self, has_committed: bool) {
         WROTE_WARM_LIST.set(false);
-        let (position, writer) = (Position(server_state::ended_transactions()), xact::id());
+        tracking::end_transaction();
+        let (position, writer) = (primary_position(), xact::id());
         for subject in UNDER_WAY.borrow().drain(..) {
             if has_committed {
                 self.clocks.advance(subject, position, writer);
@@ -102,7 +143,7 @@ impl Commits {
 
     fn prepare(&self, tables: WrittenTables) {
         let mut subjects = Vec::new();
-        subjects_of(tables, &mut subjects);
+        announce(tables, &mut subjects, prepared::SUBJECT_LIMIT);
         self.catch_up();
         self.prepared.add(xact::id(), &subjects);
     }
@@ -111,13 +152,13 @@ impl Commits {
     #[inline]
     pub(crate) fn position(&self) -> Position {
         self.catch_up();
-        Position(server_state::ended_transactions())
+        if self.is_on_primary() { primary_position() } else { Position(wal::replayed()) }
     }
 
     /// Takes account of the commits that no callback reports.
     #[inline]
-    fn catch_up(&self) {
-        if !self.is_on_primary.load(SeqCst) {
+    pub fn catch_up(&self) {
+        if !self.is_on_primary() {
             self.follow_recovery();
         }
         if !self.prepared.is_empty() {
@@ -127,21 +168,17 @@ impl Commits {
     }
 
     fn advance(&self, subject: Subject, writer: u64) {
-        self.clocks.advance(subject, Position(server_state::ended_transactions()), writer);
+        self.clocks.advance(subject, primary_position(), writer);
     }
 
-    /// A standby cannot tell which tables a replayed commit wrote.
-    #[cold]
     fn follow_recovery(&self) {
-        let (is_standby, replayed) = (xact::in_recovery(), server_state::ended_transactions());
-        if !is_standby {
-            commit::prepared_transactions().into_iter().for_each(|xid| self.prepared.add(xid, &[Subject::EVERYTHING]));
+        if xact::in_recovery() {
+            return self.replay.catch_up(&self.clocks);
         }
-        if self.replayed.load(SeqCst) != replayed {
-            self.advance(Subject::EVERYTHING, Snapshot::next_id() - 1);
-            self.replayed.fetch_max(replayed, SeqCst);
-        }
-        self.is_on_primary.fetch_or(!is_standby, SeqCst);
+        commit::prepared_transactions().into_iter().for_each(|xid| self.prepared.add(xid, &[Subject::EVERYTHING]));
+        // Results from before a promotion have positions of the other kind.
+        self.clocks.advance(Subject::EVERYTHING, Position(PRIMARY_POSITIONS), Snapshot::next_id() - 1);
+        self.is_on_primary.store(true, SeqCst);
     }
 
     /// The first of `reads` for one of whose subjects `is_changed` holds, and whether that was by a known write.
@@ -155,7 +192,18 @@ impl Commits {
         if is_changed(Subject::EVERYTHING) {
             return reads.next().map(|read| (read, false));
         }
-        reads.find(|read| is_changed(Subject::table(process::database(), read.storage))).map(|read| (read, true))
+        let database = process::database();
+        let is_written = |&Read { storage, rows, .. }: &Read| {
+            is_changed(Subject::table(database, storage))
+                && match rows {
+                    Rows::All => true,
+                    Rows::WithKey(key) => {
+                        is_changed(Subject::key(database, storage, key))
+                            || is_changed(Subject::unknown_rows(database, storage))
+                    }
+                }
+        };
+        reads.find(is_written).map(|read| (read, true))
     }
 
     #[inline]

@@ -4,16 +4,17 @@
 //! two-phase commit and on to standbys. Whoever next uses the cache applies the rows of the
 //! transactions that have ended since the last time.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::pending;
+use super::{Commits, Server, pending};
 use crate::pg::lock::Advisory;
 use crate::pg::memory::Scratch;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::table::{Condition, Row, SnapshotKind, Table};
 use crate::pg::value::Field;
-use crate::pg::{Oid, Value, clock, random, server_state, xact};
+use crate::pg::{Oid, Value, catalog, clock, process, random, server_state, xact};
 use crate::store::{Cache, Invalidation, Label, Labels};
+use crate::validity::{Changes, Position};
 
 /// Pruning leaves this many rows, for a standby on which nobody has used the cache for a while.
 const KEPT_ROWS: usize = 2000;
@@ -23,6 +24,7 @@ const PRUNING_LOCK: u64 = 0;
 pub struct Log {
     pub table: Oid,
     pub index: Oid,
+    storage: u32,
 }
 
 /// A row of the log.
@@ -71,11 +73,25 @@ impl Record {
 }
 
 impl Log {
+    pub fn new(table: Oid, index: Oid) -> Option<Self> {
+        Some(Self { table, index, storage: catalog::storage(&*catalog::relation(table)?)? })
+    }
+
+    /// A standby is not told who writes to the log, but one that follows replay knows whether anyone has.
+    pub fn may_have_grown(&self, cache: Cache) -> bool {
+        let since = Position(cache.database.drained_position.load(SeqCst));
+        Commits::get().is_none_or(|commits| {
+            commits.is_on_primary() || commits.has_table_changed(process::database(), self.storage, since)
+        })
+    }
+
     /// Applies to shared memory every invalidation that has committed.
     #[cold]
     pub fn drain(&self, cache: Cache) {
         let (is_standby, ended) = (xact::in_recovery(), server_state::ended_transactions());
+        let position = Server::get().position();
         let snapshot = self.apply_new_rows(cache);
+        cache.database.drained_position.fetch_max(position.0, SeqCst);
         cache.database.note_drained(ended, (!is_standby).then_some(&snapshot));
     }
 

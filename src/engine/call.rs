@@ -9,7 +9,7 @@ use crate::analysis::{self, Analysis, Analyzed, Footprint, Params};
 use crate::changes::{self, Commits, Server};
 use crate::config;
 use crate::fault::Fault;
-use crate::pg::{Error, Oid, catalog, datum, lock, sys, xact};
+use crate::pg::{Error, Oid, catalog, datum, lock, snapshot, sys, xact};
 use crate::policy::options::Options;
 use crate::request::Request;
 use crate::store::{Cache, Label, Name, Store};
@@ -165,9 +165,8 @@ impl<'a> Call<'a> {
             () if !config::enabled() => Some(Reason::Disabled),
             () if !self.is_enabled_by_rule => Some(Reason::DisabledByRule),
             () if self.options.ttl_us == 0 => Some(Reason::ZeroTtl),
-            () if isolation() != Isolation::ReadCommitted => Some(Reason::Isolation),
             () if xact::user().1 & sys::SECURITY_NOFORCE_RLS as i32 != 0 => Some(Reason::ForeignKeyCheck),
-            () => find_obstacle(&self.analysis.footprint, self.own_labels()),
+            () => find_obstacle(&self.analysis.footprint, self.analysis.recent_writers(), self.own_labels()),
         };
         validity::check_shareable(None, &Reader { obstacle, ..self.reader() }, &Server::get())?;
         self.fingerprint.ok_or(Reason::OwnSchemaChange)?;
@@ -218,7 +217,7 @@ impl<'a> Call<'a> {
 }
 
 #[inline]
-pub fn isolation() -> Isolation {
+fn isolation() -> Isolation {
     match xact::isolation_level() {
         sys::XACT_SERIALIZABLE => Isolation::Serializable,
         sys::XACT_REPEATABLE_READ => Isolation::RepeatableRead,
@@ -226,17 +225,38 @@ pub fn isolation() -> Isolation {
     }
 }
 
+/// Whether the transaction keeps one snapshot.
+#[inline]
+pub fn has_own_snapshot() -> bool {
+    isolation() != Isolation::ReadCommitted
+}
+
+/// Holds the locks that a transaction with one snapshot would have on tables that it has read. A hit takes
+/// none and a computation's are released, so a TRUNCATE could change its next read.
+pub fn keep_repeatable(tables: impl Iterator<Item = Oid>) {
+    tables.take_while(|_| has_own_snapshot()).for_each(lock::hold_as_reader);
+}
+
 #[inline]
 fn has_temporary_schema() -> bool {
     catalog::temporary_schema() != Oid::INVALID
 }
 
-/// What this connection has done that sets it apart from others, for a result with this footprint and these labels.
+/// What this connection has done that sets it apart from others, for a result with this footprint and
+/// these labels. `recent_writers` have changed the objects in the footprint.
 #[inline]
-pub fn find_obstacle<'a>(footprint: &Footprint, labels: impl Iterator<Item = Label<'a>>) -> Option<Reason> {
+pub fn find_obstacle<'a>(
+    footprint: &Footprint,
+    recent_writers: &[sys::TransactionId],
+    labels: impl Iterator<Item = Label<'a>>,
+) -> Option<Reason> {
     let relations = || footprint.relation_ids();
     match footprint.stateful_function {
         Some(function) => Some(Reason::Stateful(function.to_u32())),
+        // TRUNCATE and the like ignore snapshots.
+        None if isolation() == Isolation::RepeatableRead && recent_writers.iter().copied().any(snapshot::misses) => {
+            Some(Reason::OlderSnapshot)
+        }
         None if !xact::has_id() && !footprint.traits.may_see_unmarked_writes() => None,
         None if relations().any(lock::may_have_written) => Some(Reason::OwnWrite),
         None => changes::is_invalidated_here(labels.chain(relations().map(Label::Relation)))
@@ -246,5 +266,5 @@ pub fn find_obstacle<'a>(footprint: &Footprint, labels: impl Iterator<Item = Lab
 
 /// Whether this transaction could have something that others must not see or cannot share.
 pub fn may_be_personal() -> bool {
-    xact::has_id() || has_temporary_schema() || isolation() != Isolation::ReadCommitted
+    xact::has_id() || has_temporary_schema() || has_own_snapshot()
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::call::Call;
+use super::call::{self, Call};
 use super::nesting;
 use crate::analysis::{Findings, Observer, SideEffects, Statement};
 use crate::changes::{self, Server};
@@ -17,7 +17,7 @@ use crate::pg::{Error, clock, datum, events, process, random, snapshot, sys, wat
 use crate::result::{Builder, Overflow, Rows};
 use crate::stepping::step;
 use crate::store::{Label, Name};
-use crate::validity::{self, Basis, Changes, Details, Encoded, Traits};
+use crate::validity::{Basis, Changes, Details, Encoded, Read, Traits};
 
 pub enum Output {
     Whole(Rows),
@@ -68,13 +68,18 @@ fn begin_basis(call: &Call, is_for_store: bool) -> Basis<Details> {
 
 fn complete_basis(basis: &mut Basis<Details>, call: &Call, findings: &Findings) {
     let observed = findings.observation.as_ref().map(|seen| &seen.footprint);
-    for footprint in [&call.analysis.footprint].into_iter().chain(observed) {
-        basis.traits |= footprint.traits;
-        basis
-            .details
-            .reads
-            .extend(footprint.relations.iter().filter_map(|relation| relation.read(validity::Rows::All)));
-    }
+    let footprints = || [&call.analysis.footprint].into_iter().chain(observed);
+    let own = footprints()
+        .flat_map(|footprint| &footprint.relations)
+        .flat_map(|relation| findings.scanned.rows_of(relation.id).into_iter().filter_map(|rows| relation.read(rows)));
+    // A nested call does not know whether it was made for a policy.
+    let is_for_policy = |table: u32| {
+        footprints().any(|footprint| footprint.relation(table.into()).is_some_and(|found| found.is_for_policy))
+    };
+    let reads = std::mem::take(&mut basis.details.reads).into_iter().chain(own);
+    basis.details.reads =
+        reads.map(|read| Read { is_for_policy: read.is_for_policy || is_for_policy(read.table), ..read }).collect();
+    footprints().for_each(|footprint| basis.traits |= footprint.traits);
     if findings.side_effect.is_some() && call.request.parsed.is_some() {
         basis.traits |= Traits::SIDE_EFFECT;
     }
@@ -91,6 +96,7 @@ fn complete_basis(basis: &mut Basis<Details>, call: &Call, findings: &Findings) 
 pub fn run(call: &Call, purpose: Purpose) -> (Result<Output, Error>, Provenance) {
     let basis = begin_basis(call, purpose.name.is_some());
     let began_at = basis.timing.began_at;
+    call::keep_repeatable(call.analysis.footprint.relation_ids());
     purpose.name.inspect(|_| step(c"started"));
     let parsed = call.request.parsed.as_ref();
     let is_in_place = parsed.is_some() && !process::is_worker();
@@ -160,14 +166,21 @@ pub fn run(call: &Call, purpose: Purpose) -> (Result<Output, Error>, Provenance)
     let isolated =
         || if has_subtransaction { subxact::within(effects, watched) } else { subxact::without(effects, watched) };
 
-    let observer =
-        Observer::new(call.analysis.clone(), side_effects, own_text.as_ref().map_or(0, |text| text.as_ptr().addr()));
+    let observer = Observer::new(
+        call.analysis.clone(),
+        side_effects,
+        own_text.as_ref().map_or(0, |text| text.as_ptr().addr()),
+        purpose.name.is_some() && Server::get().are_reported(),
+    );
     let (outcome, frame) = nesting::enter(purpose.name, call.options, basis, observer, isolated);
     let (mut basis, nested_labels) = (frame.basis, frame.labels);
     let findings = frame.observer.expect("put back after each use").finish(&heard, outcome.is_err());
     purpose.name.inspect(|_| step(c"computed"));
     basis.details.policy_rows = policy_rows;
     complete_basis(&mut basis, call, &findings);
+    if outcome.is_ok() {
+        call::keep_repeatable(findings.observation.iter().flat_map(|seen| seen.footprint.relation_ids()));
+    }
     // A function may have caught the refusal, or put an error of its own in its place.
     let refusal = findings.side_effect.clone().filter(|_| !is_in_place);
     let output = match (outcome, refusal) {

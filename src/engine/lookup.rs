@@ -126,7 +126,8 @@ impl Found {
             if let Some(observation) = &self.observation {
                 inputs = observed_inputs(call, observation);
                 reader.inputs = Some(&inputs);
-                reader.obstacle = call::find_obstacle(&observation.footprint, labels.iter());
+                reader.obstacle =
+                    call::find_obstacle(&observation.footprint, &observation.recent_writers, labels.iter());
             } else if !encoded.is_empty() {
                 reader.fingerprint = None;
             }
@@ -162,7 +163,8 @@ impl Found {
                 self.observation.iter().for_each(|observation| observer.absorb(&observation.footprint));
                 observer.see_reads(self.permissions());
             });
-            nesting::pass_outward(&self.entry.basis(), call.options.invalidate_on_write, self.entry.labels().iter());
+            let is_current = call.options.invalidate_on_write || call::has_own_snapshot();
+            nesting::pass_outward(&self.entry.basis(), is_current, self.entry.labels().iter());
         }
     }
 

@@ -59,11 +59,11 @@ pub fn enter<T>(
 }
 
 /// Lends out the innermost computation's observer, unless that is at work already.
-pub fn with_observer(act: impl FnOnce(&mut Observer)) {
-    let Some(mut observer) = FRAMES.borrow().last_mut().and_then(|frame| frame.observer.take()) else { return };
+pub fn with_observer<T>(act: impl FnOnce(&mut Observer) -> T) -> Option<T> {
+    let mut observer = FRAMES.borrow().last_mut()?.observer.take()?;
     let outcome = error::catch(|| act(&mut observer));
     FRAMES.borrow().last_mut().expect("still the innermost").observer = Some(observer);
-    outcome.unwrap_or_else(|error| error.raise());
+    Some(outcome.unwrap_or_else(|error| error.raise()))
 }
 
 pub fn has_seen_side_effect() -> bool {
@@ -84,6 +84,12 @@ fn on_event(event: Event) {
     {
         with_observer(|observer| observer.see_stateful(function));
         Fault::TiedToConnection.raise();
+    }
+    if let Event::Executed(run) = event
+        && let Some(scrutiny) = with_observer(|observer| observer.see_return(run)).flatten()
+    {
+        let rows = analysis::rows_read(run, scrutiny);
+        with_observer(|observer| observer.see_rows(rows));
     }
     with_observer(|observer| observer.see(event));
 }

@@ -117,7 +117,7 @@ impl<'a> Publisher<'a> {
         }
         let mut reader = self.call.reader();
         reader.obstacle = self.observation().and_then(|seen| {
-            let obstacle = call::find_obstacle(&seen.footprint, Labels::new(&self.labels).iter());
+            let obstacle = call::find_obstacle(&seen.footprint, &seen.recent_writers, Labels::new(&self.labels).iter());
             obstacle.or(seen.is_uncommitted.then_some(Reason::OwnSchemaChange))
         });
         let details = self.provenance.basis.details.encode();

@@ -5,12 +5,11 @@ use super::compute::{self, Output, Purpose};
 use super::lookup::Found;
 use super::publish::{Computed, Outcome};
 use super::report::{Status, fail};
-use crate::analysis::Footprint;
 use crate::config;
 use crate::pg::{datum, guc, lock, permissions};
 use crate::result::{self, Answer, Delivery, Forms, Rows};
 use crate::store::{Counter, Form, Labels};
-use crate::validity::{Isolation, Reason, Traits};
+use crate::validity::{Reason, Traits};
 
 #[inline(always)]
 pub fn stored(
@@ -25,6 +24,9 @@ pub fn stored(
     let (entries, entry, timing) = (target.cache.entries(), &found.entry, found.timing());
     if permissions::are_hooked() {
         show_to_permission_hooks(call, found);
+    }
+    if call::has_own_snapshot() {
+        call::keep_repeatable(entry.basis().details.reads().map(|read| read.table.into()));
     }
     let hits = entries.count_hit(&target.name, entry, call.began_at);
     target.cache.count(Counter::TimeSavedUs, timing.delta_us as u64);
@@ -89,20 +91,11 @@ pub fn uncached(call: &Call, form: Form, reason: Reason) -> Answer {
     if form != Form::Rows {
         result::require_distinct_names(&call.analysis.columns);
     }
-    // The rollback releases the query's locks, and a TRUNCATE would then change a repeatable read.
-    let hold_locks = |footprint: &Footprint| {
-        footprint
-            .relation_ids()
-            .filter(|_| call::isolation() != Isolation::ReadCommitted)
-            .for_each(lock::hold_as_reader);
-    };
-    hold_locks(&call.analysis.footprint);
     let (output, provenance) =
         compute::run(call, Purpose { name: None, memory_bytes: guc::work_mem_bytes(), has_fallback: false });
     let nested_labels = provenance.nested_labels.iter().flat_map(|label| Labels::new(label).iter());
     provenance.pass_outward(nested_labels.chain(call.own_labels()));
     let Output::Whole(rows) = output.unwrap_or_else(|error| fail(error)) else { unreachable!("the rows may spill") };
-    provenance.findings.observation.iter().for_each(|observation| hold_locks(&observation.footprint));
     let (result, as_of) = (Outcome::Forms(Forms::new(rows)), provenance.basis.timing.as_of);
     computed(call, Computed { result, as_of, unkept: Some(reason) }, form, reason)
 }

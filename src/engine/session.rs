@@ -54,7 +54,7 @@ impl Session {
         let find = |name: &CStr| {
             Some(catalog::find_by_name(cache::RELNAMENSP, name, schema).0).filter(|id| *id != Oid::INVALID)
         };
-        let log = Log { table: find(c"cache_log")?, index: find(c"cache_log_xid")? };
+        let log = Log::new(find(c"cache_log")?, find(c"cache_log_xid")?)?;
         let (rules, warm_list) = (find(c"cache_rules")?, find(c"cache_warm_list")?);
         [log.table, log.index, rules, warm_list].into_iter().for_each(|id| watch.add(Topic::Relation(id)));
         Some(Self {
@@ -81,7 +81,7 @@ impl Session {
     pub fn cache(&self) -> Option<Cache> {
         let cache = self.cache.get().or_else(|| self.attach())?;
         cache.store.follow_configuration();
-        if cache.database.needs_drain() {
+        if cache.database.needs_drain() && self.log.may_have_grown(cache) {
             self.log.drain(cache);
         }
         Some(cache)

@@ -55,9 +55,9 @@ pub fn column(relation: Oid, number: i16) -> Option<Row<sys::FormData_pg_attribu
 
 /// The number of a user's table's file, if it has one and is not temporary.
 #[inline]
-pub fn storage(id: Oid) -> Option<u32> {
-    let table = relation(id).filter(|table| table.relpersistence as u8 != sys::RELPERSISTENCE_TEMP)?;
-    Some(table.relfilenode.to_u32()).filter(|storage| *storage != 0)
+pub fn storage(table: &sys::FormData_pg_class) -> Option<u32> {
+    let is_shared = !is_built_in(table.oid) && table.relpersistence as u8 != sys::RELPERSISTENCE_TEMP;
+    Some(table.relfilenode.to_u32()).filter(|storage| is_shared && *storage != 0)
 }
 
 pub fn is_domain_over_rows(id: Oid) -> bool {

@@ -74,23 +74,25 @@ pub unsafe fn require_select(
     (need.requiredPerms, need.checkAsUser, need.selectedCols) = (sys::ACL_SELECT as sys::AclMode, role, columns);
 }
 
-/// Has `$listener` told of each query that is about to run, with the most rows wanted; zero means all.
-macro_rules! before_executor_runs {
-    ($listener:path) => {
+/// Tells `$before` of each query that is about to run, with the most rows wanted, where zero means all.
+/// Tells `$after` when the run has returned.
+macro_rules! around_executor_runs {
+    ($before:path, $after:path) => {
         #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
-        $crate::pg::compat::before_executor_runs!($listener, once);
+        $crate::pg::compat::around_executor_runs!($before, $after; once);
         #[cfg(feature = "pg18")]
-        $crate::pg::compat::before_executor_runs!($listener,);
+        $crate::pg::compat::around_executor_runs!($before, $after;);
     };
-    ($listener:path, $($once:ident)?) => {{
+    ($before:path, $after:path; $($once:ident)?) => {{
         static NEXT: Local<sys::ExecutorRun_hook_type> = Local::new(None);
 
         #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
         unsafe extern "C-unwind" fn on_run(query: *mut sys::QueryDesc, way: i32, count: u64 $(, $once: bool)?) {
             // SAFETY: PostgreSQL's own arguments; this frame has nothing to drop.
             unsafe {
-                $listener(query, count);
-                NEXT.get().unwrap_or($crate::pg::private::raw::standard_ExecutorRun)(query, way, count $(, $once)?)
+                $before(query, count);
+                NEXT.get().unwrap_or($crate::pg::private::raw::standard_ExecutorRun)(query, way, count $(, $once)?);
+                $after(query);
             }
         }
 
@@ -98,7 +100,7 @@ macro_rules! before_executor_runs {
         NEXT.set(unsafe { $crate::pg::hooks::install(&raw mut sys::ExecutorRun_hook, on_run) });
     }};
 }
-pub(super) use before_executor_runs;
+pub(super) use around_executor_runs;
 
 pub fn create_area(tranche: c_int) -> *mut sys::dsa_area {
     // SAFETY: the sizes are those of the `dsa_create` macro.
@@ -243,6 +245,14 @@ pub(super) fn completion_count() -> *mut u64 {
         let variables = sys::TransamVariables;
         &raw mut (*variables).xactCompletionCount
     }
+}
+
+/// The database and the number of the file that a block is in.
+pub(super) fn file_of(block: &sys::DecodedBkpBlock) -> (sys::Oid, u32) {
+    #[cfg(feature = "pg15")]
+    return (block.rnode.dbNode, block.rnode.relNode.to_u32());
+    #[cfg(any(feature = "pg16", feature = "pg17", feature = "pg18"))]
+    return (block.rlocator.dbOid, block.rlocator.relNumber.to_u32());
 }
 
 pub(super) fn table_of(status: &sys::PgStat_TableStatus) -> sys::Oid {

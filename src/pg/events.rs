@@ -7,6 +7,7 @@ use once_cell::sync::OnceCell;
 use super::executor::Plan;
 use super::hooks::{self, Planner};
 use super::node::Node;
+use super::scans::Run;
 use super::{Local, Oid, error, sys};
 
 pub enum Event<'tree> {
@@ -16,6 +17,8 @@ pub enum Event<'tree> {
     Utility(Node<'tree>),
     /// A plan is about to run.
     Executing(Plan<'tree>),
+    /// A plan has run, and may be run further.
+    Executed(Run<'tree>),
     /// An expression that calls this function is about to run.
     Calling(Oid),
     /// The server is looking this function up, to call or to inline it. It may hold a lightweight
@@ -36,7 +39,7 @@ struct Next {
 
 static NEXT: OnceCell<Next> = OnceCell::new();
 
-/// Returns the listener that it replaces. A listener always gets [`Event::Executing`], and the other
+/// Returns the listener that it replaces. A listener always hears of plans that run, and gets the other
 /// events once [`hear_functions`] has been called.
 pub fn set_listener(listener: Option<fn(Event)>) -> Option<fn(Event)> {
     LISTENER.replace(listener)

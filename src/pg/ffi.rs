@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::private::raw;
 use super::sys::{
-    Datum, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParserSetupHook, PlannedStmt, Query, QueryDesc,
-    QueryEnvironment, RawStmt, TupleTableSlot, Tuplestorestate, dsa_area,
+    Datum, FmgrInfo, FunctionCallInfo, HeapTuple, List, Node, Oid, ParamListInfo, ParserSetupHook, PlannedStmt, Query,
+    QueryDesc, QueryEnvironment, RawStmt, TupleTableSlot, Tuplestorestate, dsa_area,
 };
 
 /// Wraps C functions in [`guard`](super::error::guard). The compiler checks each against the server's header.
@@ -44,6 +44,7 @@ guarded! {
     fn ExecutorFinish(query: *mut QueryDesc);
     fn ExecutorEnd(query: *mut QueryDesc);
     fn tuplestore_puttupleslot(store: *mut Tuplestorestate, slot: *mut TupleTableSlot);
+    fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, argument: Datum) -> Datum;
     fn OidInputFunctionCall(function: Oid, text: *mut c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use super::memory::{self, Scratch};
 use super::output::ClientOutput;
 use super::param::Param;
+use super::trigger::Firing;
 use super::tuple::{Column, Descriptor, Owner, Slot, Tuplestore};
 use super::value::{Field, Value, Word};
 use super::{Datum, Oid, datum, sys};
@@ -135,13 +136,15 @@ impl<'call> Arguments<'call> {
         ClientOutput::of_function(unsafe { &*(*self.call).flinfo })
     }
 
-    pub fn triggering_relation(self) -> Oid {
+    /// `None` unless a trigger has called the function.
+    #[inline]
+    pub fn firing(self) -> Option<Firing<'call>> {
         // SAFETY: null or a node, whose tag is checked.
-        let trigger = unsafe { (*self.call).context.as_ref() }.filter(|node| node.type_ == sys::NodeTag::T_TriggerData);
-        let trigger =
-            std::ptr::from_ref(trigger.expect("a trigger function was called directly")).cast::<sys::TriggerData>();
-        // SAFETY: a trigger's relation is open.
-        unsafe { (*(*trigger).tg_relation).rd_id }
+        unsafe {
+            let context = (*self.call).context;
+            let is_trigger = context.as_ref()?.type_ == sys::NodeTag::T_TriggerData;
+            is_trigger.then(|| Firing { data: &*context.cast(), function: (*self.call).flinfo })
+        }
     }
 
     /// The result of a function with OUT parameters.

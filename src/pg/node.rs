@@ -27,6 +27,13 @@ pub(super) unsafe fn oids(list: *mut sys::List) -> Vec<Oid> {
     unsafe { cells(list).iter().map(|cell| cell.oid_value).collect() }
 }
 
+/// # Safety
+/// `list` is empty or a list of integers.
+pub(super) unsafe fn integers(list: *mut sys::List) -> Vec<i32> {
+    // SAFETY: the caller's promise.
+    unsafe { cells(list).iter().map(|cell| cell.int_value).collect() }
+}
+
 unsafe fn cells<'a>(list: *mut sys::List) -> &'a [sys::ListCell] {
     // SAFETY: a list that is not empty has `length` cells.
     unsafe { list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements, list.length as usize)) }
@@ -81,6 +88,7 @@ macro_rules! nodes {
 
 nodes! {
     A_Const = T_A_Const {}
+    BoolExpr = T_BoolExpr { arguments: args }
     CallStmt = T_CallStmt { call: funcexpr }
     CollateExpr = T_CollateExpr {}
     Const = T_Const {}
@@ -88,7 +96,9 @@ nodes! {
     FieldSelect = T_FieldSelect {}
     FuncExpr = T_FuncExpr { arguments: args }
     NamedArgExpr = T_NamedArgExpr {}
+    NullTest = T_NullTest { argument: arg }
     OpExpr = T_OpExpr { arguments: args }
+    Param = T_Param {}
     ParamRef = T_ParamRef {}
     Query = T_Query { utility: utilityStmt, targets: targetList, constraints: constraintDeps }
     RangeTblEntry = T_RangeTblEntry { policies: securityQuals }
@@ -96,7 +106,7 @@ nodes! {
     RawStmt = T_RawStmt { statement: stmt }
     RelabelType = T_RelabelType { argument: arg }
     RowCompareExpr = T_RowCompareExpr { operators: opnos }
-    ScalarArrayOpExpr = T_ScalarArrayOpExpr {}
+    ScalarArrayOpExpr = T_ScalarArrayOpExpr { arguments: args }
     SortGroupClause = T_SortGroupClause {}
     SQLValueFunction = T_SQLValueFunction {}
     TableFunc = T_TableFunc { column_types: coltypes }
@@ -153,6 +163,11 @@ impl<'tree> Node<'tree> {
     pub fn get<T: Tagged>(self) -> Option<Typed<'tree, T>> {
         // SAFETY: the tag names the structure.
         (self.tag() == T::TAG).then(|| Typed(unsafe { &*self.0.cast() }))
+    }
+
+    /// The expression below the casts that leave its bytes as they are.
+    pub fn without_relabelling(self) -> Self {
+        std::iter::successors(Some(self), |node| node.get::<sys::RelabelType>()?.argument()).last().unwrap_or(self)
     }
 
     /// The text of a quoted literal that has not been analyzed.

@@ -5,10 +5,12 @@
 
 pub mod client;
 pub mod output;
+pub mod scans;
 pub mod server_state;
 pub mod setting_values;
 pub mod settings;
 pub mod table_stats;
+pub mod wal;
 
 /// The declarations that `build.rs` makes from `server.h`. Errors jump out of these calls unguarded.
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, improper_ctypes, clippy::all)]

@@ -73,6 +73,11 @@ pub fn first_missed_commit() -> u64 {
     running.into_iter().find(|id| unsafe { sys::TransactionIdDidCommit((*id as u32).into()) }).unwrap_or(next)
 }
 
+/// The id that does not wrap, for a transaction that is no later than `newest`.
+pub fn widen(id: sys::TransactionId, newest: u64) -> u64 {
+    newest.wrapping_sub((newest as u32).wrapping_sub(id.into()).into())
+}
+
 /// Which transactions had ended at one moment, in ids that do not wrap.
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -96,7 +101,7 @@ impl Snapshot {
 
     fn of(snapshot: &sys::SnapshotData) -> Self {
         let newest = Self::next_id();
-        let widen = |id: sys::TransactionId| newest - u64::from((newest as u32).wrapping_sub(id.into()));
+        let widen = |id| widen(id, newest);
         // A standby keeps every running id among the subtransactions.
         let (ids, count) = match snapshot.takenDuringRecovery {
             true => (snapshot.subxip, snapshot.subxcnt as usize),

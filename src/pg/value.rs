@@ -106,6 +106,10 @@ impl<'a> Field<'a> {
         Self { datum, type_id, lifetime: PhantomData }
     }
 
+    pub fn type_id(self) -> Oid {
+        self.type_id
+    }
+
     /// Panics unless it is `text` or `bytea`.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
@@ -118,7 +122,7 @@ impl<'a> Field<'a> {
     pub fn elements(self) -> impl ExactSizeIterator<Item = Option<Self>> {
         // SAFETY: a catalog lookup, which shows that it is an array of that type.
         unsafe {
-            let element = sys::get_element_type(self.type_id);
+            let element = sys::get_base_element_type(self.type_id);
             assert!(element != Oid::INVALID, "a value is no array");
             datum::elements(self.datum).into_iter().map(move |item| item.map(|item| Self::new(item, element)))
         }

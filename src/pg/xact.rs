@@ -1,6 +1,6 @@
 //! The current transaction.
 
-use super::private::raw::{GetTopTransactionIdIfAny, GetUserIdAndSecContext};
+use super::private::raw::{GetCurrentTransactionIdIfAny, GetTopTransactionIdIfAny, GetUserIdAndSecContext};
 use super::{Oid, clock, sys};
 
 /// Makes the current subtransaction read-only, and lets it see what the transaction has written.
@@ -44,6 +44,13 @@ pub fn become_user(role: Oid, flags: i32) {
 pub fn has_id() -> bool {
     // SAFETY: reads one variable and cannot raise.
     unsafe { GetTopTransactionIdIfAny() != sys::InvalidTransactionId }
+}
+
+/// The id of the current subtransaction, if it has one.
+#[inline]
+pub fn current_id() -> sys::TransactionId {
+    // SAFETY: reads one variable and cannot raise.
+    unsafe { GetCurrentTransactionIdIfAny() }
 }
 
 /// The top transaction's id, or zero.

@@ -40,6 +40,8 @@ pub struct Database {
     drained_below: AtomicU64,
     /// The server's count of ended transactions before the last drain.
     ended_at_drain: AtomicU64,
+    /// The last drain saw every commit up to here.
+    pub drained_position: AtomicU64,
     pub last_invalidation_at: AtomicI64,
     pub last_logged_failure_at: AtomicI64,
     pub statistics: Statistics,

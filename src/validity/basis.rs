@@ -26,6 +26,8 @@ pub struct Read {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Rows {
     All,
+    /// Those that have one value of a tracked column, or lie in one span of its time.
+    WithKey(u32),
 }
 
 /// The details are [`Details`] while it is being made, and [`Encoded`] once it is stored.

@@ -94,7 +94,9 @@ pub fn check_shareable(basis: Option<&Basis<Encoded>>, reader: &Reader, changes:
     }
     match reader.isolation {
         Isolation::ReadCommitted => Ok(()),
-        Isolation::RepeatableRead if changes.are_reported() && !traits.contains(Traits::UNTRACKED) => {
+        Isolation::RepeatableRead
+            if changes.are_reported() && !traits.intersects(Traits::UNTRACKED | Traits::CATALOG) =>
+        {
             let is_behind = basis.is_some_and(|basis| changes.is_snapshot_behind(basis.details.reads()));
             if is_behind { Err(Reason::OlderSnapshot) } else { Ok(()) }
         }

@@ -15,7 +15,7 @@ pub enum Reason {
     SchemaChanged,
     #[error("a table that the query or one of its policies reads has been written to")]
     Written(u32),
-    #[error("this standby has replayed a commit, and cannot tell which tables it wrote to")]
+    #[error("this standby has replayed a commit whose records it could not read")]
     Replayed,
     #[error(
         "writes cannot be tracked for a foreign table, sequence, statistics view, access method or C function that the query uses"
@@ -41,7 +41,9 @@ pub enum Reason {
     DisabledByRule,
     #[error("ttl is zero")]
     ZeroTtl,
-    #[error("the transaction's isolation level is repeatable read or serializable")]
+    #[error(
+        "the transaction's isolation level is serializable, or is repeatable read and the query's writes are not tracked"
+    )]
     Isolation,
     #[error("the transaction's snapshot is older than a change to what the query reads")]
     OlderSnapshot,
@@ -78,7 +80,12 @@ impl Reason {
     pub fn is_personal(self) -> bool {
         matches!(
             self,
-            Self::Temporary | Self::OwnWrite | Self::OwnSchemaChange | Self::OwnInvalidation | Self::OlderSnapshot
+            Self::Temporary
+                | Self::OwnWrite
+                | Self::OwnSchemaChange
+                | Self::OwnInvalidation
+                | Self::OlderSnapshot
+                | Self::Isolation
         )
     }
 

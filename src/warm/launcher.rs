@@ -14,6 +14,7 @@ const LAUNCHER: WorkerKind = WorkerKind { name: c"pg_stampede launcher", main: c
 const VISITOR: WorkerKind = WorkerKind { name: c"pg_stampede warm list", main: c"pg_stampede_visitor_main" };
 
 const LONGEST_NAP_MS: i64 = 500;
+const STANDBY_NAP_MS: i64 = 100;
 const SHORTEST_NAP_MS: i64 = 20;
 const VISIT_TIMEOUT_MS: i32 = 10_000;
 const RETRY_AFTER_US: i64 = 2_000_000;
@@ -61,10 +62,9 @@ fn pg_stampede_launcher_main(_: u64) {
             visits.next_at = commits.next_visit_at.load(SeqCst);
         }
         let next_at = schedule.values().map(|visits| visits.next_at).min().unwrap_or(i64::MAX);
-        latch::nap(
-            c"StampedeLauncher",
-            ((next_at - clock::now_us()) / 1000 + 1).clamp(SHORTEST_NAP_MS, LONGEST_NAP_MS),
-        );
+        // On a standby, each round also leaves callers less of the log to read.
+        let longest_ms = if commits.is_on_primary() { LONGEST_NAP_MS } else { STANDBY_NAP_MS };
+        latch::nap(c"StampedeLauncher", ((next_at - clock::now_us()) / 1000 + 1).clamp(SHORTEST_NAP_MS, longest_ms));
     }
 }
 

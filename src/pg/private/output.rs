@@ -18,7 +18,15 @@ static RUNNING: Local<(*mut sys::QueryDesc, u64)> = Local::new((ptr::null_mut(),
 
 /// Call it as the library is loaded.
 pub fn install_hook() {
-    compat::before_executor_runs!(note_row_limit);
+    compat::around_executor_runs!(note_row_limit, note_return);
+}
+
+/// # Safety
+/// `query` has just run, and the calling frame has nothing to drop.
+#[inline(always)]
+unsafe fn note_return(query: *mut sys::QueryDesc) {
+    // SAFETY: the caller's promise.
+    unsafe { events::tell(|| Some(Event::Executed(super::scans::Run(&*query)))) }
 }
 
 /// # Safety

@@ -10,7 +10,7 @@ _Static_assert(PG_VERSION_NUM / 10000 == EXPECTED_MAJOR, "the headers are those 
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "tcop/tcopprot.h"
-// bind: GetTopTransactionIdIfAny GetUserIdAndSecContext ProcessInterrupts die
+// bind: GetCurrentTransactionIdIfAny GetTopTransactionIdIfAny GetUserIdAndSecContext ProcessInterrupts die
 // bind: pg_parse_query pg_analyze_and_rewrite_varparams pg_analyze_and_rewrite_withcb pg_plan_query
 
 #include "catalog/namespace.h"
@@ -25,11 +25,11 @@ _Static_assert(PG_VERSION_NUM / 10000 == EXPECTED_MAJOR, "the headers are those 
 #include "tcop/utility.h"
 // bind: ExecutorStart ExecutorRun ExecutorFinish ExecutorEnd ExecStoreMinimalTuple QueryRewrite
 // bind: standard_ExecutorStart standard_ExecutorRun standard_ExecutorEnd standard_planner standard_ProcessUtility
-// bind: prepare_sql_fn_parse_info sql_fn_parser_setup SQLFunctionParseInfo SQLFunctionParseInfoPtr
+// bind: ExecSetExecProcNode prepare_sql_fn_parse_info sql_fn_parser_setup SQLFunctionParseInfo SQLFunctionParseInfoPtr
 
 #include "utils/fmgrprotos.h"
 #include "utils/tuplestore.h"
-// bind: OidInputFunctionCall to_json tuplestore_puttupleslot
+// bind: FunctionCall1Coll OidInputFunctionCall to_json tuplestore_puttupleslot
 
 // These only add fields to Port, which is not bound here, and would need the headers of other libraries.
 #undef ENABLE_GSS
@@ -44,6 +44,12 @@ _Static_assert(PG_VERSION_NUM / 10000 == EXPECTED_MAJOR, "the headers are those 
 #include "utils/pgstat_internal.h"
 #include "utils/timeout.h"
 // bind: PgStat_SubXactStatus pgstat_get_xact_stack_level TimeoutId enable_timeout_after
+
+#include "access/heapam_xlog.h"
+#include "access/xlogreader.h"
+#include "access/xlogrecovery.h"
+// bind: XLOG_HEAP_OPMASK XLOG_HEAP_INSERT XLOG_HEAP_DELETE XLOG_HEAP_UPDATE XLOG_HEAP_HOT_UPDATE XLOG_HEAP2_MULTI_INSERT
+// bind: XLogBeginRead XLogReadRecord ParseCommitRecord ParseAbortRecord GetXLogReplayRecPtr GetCurrentReplayRecPtr
 
 #include "storage/lwlock.h"
 #include "utils/dsa.h"

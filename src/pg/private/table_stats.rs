@@ -12,6 +12,8 @@ static HAS_GAPS: Local<bool> = Local::new(false);
 #[derive(Clone, Copy)]
 pub struct Written {
     pub table: Oid,
+    /// Inserted, updated or deleted.
+    pub row_count: u64,
 }
 
 /// Call it once, as the library is preloaded.
@@ -39,7 +41,10 @@ pub unsafe fn written() -> Option<impl Iterator<Item = Written>> {
     unsafe {
         let level = error::guard(|| raw::pgstat_get_xact_stack_level(1));
         let tables = std::iter::successors((*level).first.as_ref(), |table| table.next.as_ref());
-        let written = tables.map(|table| Written { table: compat::table_of(&*table.parent) });
+        let written = tables.map(|table| Written {
+            table: compat::table_of(&*table.parent),
+            row_count: (table.tuples_inserted + table.tuples_updated + table.tuples_deleted) as u64,
+        });
         (sys::pgstat_track_counts && !HAS_GAPS.get()).then_some(written)
     }
 }

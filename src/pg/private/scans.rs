@@ -1,0 +1,147 @@
+//! The scans that a plan has run.
+//!
+//! This relies on the executor's state nodes, and on a node keeping the function that
+//! `ExecSetExecProcNode` gave it until it first runs.
+
+use std::collections::HashSet;
+use std::ffi::c_void;
+use std::ptr;
+
+use foldhash::fast::RandomState;
+
+use super::raw;
+use crate::pg::executor::Plan;
+use crate::pg::node::{self, Node};
+use crate::pg::trigger::OpenRelation;
+use crate::pg::value::Field;
+use crate::pg::{error, sys};
+
+/// A query whose run has just returned.
+#[derive(Clone, Copy)]
+pub struct Run<'run>(pub(super) &'run sys::QueryDesc);
+
+pub struct Scan<'run> {
+    pub relation: OpenRelation<'run>,
+    /// Lists of conditions. A row that fails one has no effect on the scan's result.
+    conditions: [Option<Node<'run>>; 2],
+    /// For an index-only scan, what its columns stand for.
+    index_columns: Option<Node<'run>>,
+}
+
+pub struct Scans<'run> {
+    pub scans: Vec<Scan<'run>>,
+    executor: &'run sys::EState,
+    /// The parameters that subqueries set once for the whole run.
+    fixed_params: Vec<i32>,
+}
+
+impl<'run> Run<'run> {
+    pub fn plan(self) -> Plan<'run> {
+        // SAFETY: a running query has a plan.
+        unsafe { Plan::borrowed(self.0.plannedstmt) }
+    }
+
+    /// Those that have run, here or perhaps in a parallel worker. `None` if an extension's node may read tables.
+    pub fn scans(self) -> Option<Scans<'run>> {
+        unsafe extern "C-unwind" fn collect(node: *mut sys::PlanState, found: *mut c_void) -> bool {
+            // SAFETY: the vector passed below.
+            unsafe { (*found.cast::<Vec<*mut sys::PlanState>>()).push(node) };
+            false
+        }
+        // SAFETY: the tags name the structures, which live until the query is ended.
+        unsafe {
+            let (executor, mut unrun) = (&*self.0.estate, sys::PlanState::default());
+            raw::ExecSetExecProcNode(&mut unrun, None);
+            let address = |node: &sys::PlanState| node.ExecProcNode.map(|function| function as usize);
+            let mut found = Scans { scans: Vec::new(), executor, fixed_params: Vec::new() };
+            let mut pending: Vec<_> = node::pointers(executor.es_subplanstates).chain([self.0.planstate]).collect();
+            let mut seen = HashSet::<_, RandomState>::default();
+            while let Some(pointer) = pending.pop() {
+                let Some(state) = pointer.as_ref().filter(|_| seen.insert(pointer)) else { continue };
+                (state.type_ != sys::NodeTag::T_CustomScanState).then_some(())?;
+                for subquery in node::pointers::<sys::SubPlanState>(state.initPlan) {
+                    if (*(*(*subquery).planstate).plan).extParam.is_null() {
+                        found.fixed_params.extend(node::integers((*(*subquery).subplan).setParam));
+                    }
+                }
+                if self.plan().is_parallel() || address(state) != address(&unrun) {
+                    found.scans.extend(Scan::of(pointer));
+                }
+                sys::planstate_tree_walker(pointer, Some(collect), (&raw mut pending).cast());
+            }
+            Some(found)
+        }
+    }
+}
+
+impl<'run> Scan<'run> {
+    /// # Safety
+    /// `state` lives for `'run`.
+    unsafe fn of(state: *mut sys::PlanState) -> Option<Self> {
+        use sys::NodeTag::*;
+        // SAFETY: the caller's promise, and the tags name the structures.
+        unsafe {
+            let plan = (*state).plan;
+            let (by_index, index_columns) = match (*plan).type_ {
+                T_SeqScan | T_SampleScan | T_TidScan | T_TidRangeScan => (ptr::null_mut(), ptr::null_mut()),
+                T_IndexScan => ((*plan.cast::<sys::IndexScan>()).indexqualorig, ptr::null_mut()),
+                T_BitmapHeapScan => ((*plan.cast::<sys::BitmapHeapScan>()).bitmapqualorig, ptr::null_mut()),
+                T_IndexOnlyScan => {
+                    let scan = &*plan.cast::<sys::IndexOnlyScan>();
+                    (scan.indexqual, scan.indextlist)
+                }
+                _ => return None,
+            };
+            Some(Self {
+                relation: OpenRelation(&*(*state.cast::<sys::ScanState>()).ss_currentRelation),
+                conditions: [Node::new(by_index), Node::new((*plan).qual)],
+                index_columns: Node::new(index_columns),
+            })
+        }
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = Node<'run>> {
+        self.conditions.into_iter().flat_map(node::items)
+    }
+
+    /// The number of the table's column that an operand of a condition is, if it is one.
+    pub fn column(&self, operand: Node<'run>) -> Option<i16> {
+        let variable = operand.without_relabelling().get::<sys::Var>()?;
+        let Some(columns) = self.index_columns else { return Some(variable.varattno) };
+        let indexed = node::items(Some(columns)).nth(usize::try_from(variable.varattno - 1).ok()?)?;
+        Some(indexed.get::<sys::TargetEntry>()?.expression()?.without_relabelling().get::<sys::Var>()?.varattno)
+    }
+}
+
+impl<'run> Scans<'run> {
+    /// The value of an expression that had one value for the whole run, in the current memory context.
+    /// Unless it `may_call` functions that are not immutable, one that has them gives `None` too.
+    pub fn evaluate(&self, expression: Node<'run>, may_call: bool) -> Option<Option<Field<'run>>> {
+        let mut pending = vec![expression];
+        // SAFETY: an expression of the plan, which refers to nothing but parameters that have their values.
+        unsafe {
+            while let Some(node) = pending.pop() {
+                let is_set = |id: i32| {
+                    self.fixed_params.contains(&id)
+                        && (*self.executor.es_param_exec_vals.add(id as usize)).execPlan.is_null()
+                };
+                match node.get::<sys::Param>() {
+                    Some(param) if param.paramkind == sys::ParamKind::PARAM_EXTERN || is_set(param.paramid) => {}
+                    None if !matches!(node.tag(), sys::NodeTag::T_Var | sys::NodeTag::T_SubPlan) => {
+                        node.append_children(&mut pending)
+                    }
+                    _ => return None,
+                }
+            }
+            let may_vary = if may_call { sys::contain_volatile_functions } else { sys::contain_mutable_functions };
+            (!may_vary(expression.as_ptr())).then_some(())?;
+            let context = &mut *sys::CreateStandaloneExprContext();
+            (context.ecxt_param_list_info, context.ecxt_param_exec_vals) =
+                (self.executor.es_param_list_info, self.executor.es_param_exec_vals);
+            let state = sys::ExecInitExprWithParams(expression.as_ptr(), self.executor.es_param_list_info);
+            let (function, mut is_null) = ((*state).evalfunc?, false);
+            let value = error::guard(|| function(state, context, &mut is_null));
+            Some((!is_null).then(|| Field::new(value, expression.expression_type())))
+        }
+    }
+}
