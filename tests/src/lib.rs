@@ -33,6 +33,7 @@ pub use cluster::{Cluster, ClusterBuilder, DATABASE, SUPERUSER};
 pub use installation::{Installation, stdout_of};
 pub use pending::Pending;
 pub use pooler::Pooler;
+pub use postmaster::Postmaster;
 pub use probe::{ClosedGate, Probe};
 pub use session::{Failure, Session};
 pub use shape::Shape;

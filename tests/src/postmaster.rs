@@ -8,13 +8,13 @@ use std::thread::{self, JoinHandle};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-pub(crate) struct Postmaster {
+pub struct Postmaster {
     pid: Pid,
     reaper: JoinHandle<()>,
 }
 
 impl Postmaster {
-    pub(crate) fn spawn(mut command: Command) -> Self {
+    pub fn spawn(mut command: Command) -> Self {
         // In a group of its own, the server survives a Ctrl-C meant for psql.
         command.process_group(0);
         #[cfg(target_os = "linux")]
@@ -33,11 +33,11 @@ impl Postmaster {
         Self { pid: Pid::from_raw(pid.cast_signed()), reaper }
     }
 
-    pub(crate) fn has_exited(&self) -> bool {
+    pub fn has_exited(&self) -> bool {
         self.reaper.is_finished()
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         if !self.has_exited() {
             // It can only fail because the server has just exited.
             let _ = kill(self.pid, signal);
@@ -45,7 +45,7 @@ impl Postmaster {
     }
 
     /// Immediate shutdown, which unlike SIGKILL still removes the server's shared memory.
-    pub(crate) fn quit(self) {
+    pub fn quit(self) {
         self.signal(Signal::SIGQUIT);
         let _ = self.reaper.join();
     }

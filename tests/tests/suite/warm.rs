@@ -1,0 +1,4 @@
+//! The warm list and the workers that keep its entries fresh.
+
+mod membership;
+pub mod upkeep;
