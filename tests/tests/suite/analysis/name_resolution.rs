@@ -119,3 +119,26 @@ fn a_function_on_the_warm_list_cannot_go_back_to_the_login_role() {
     db.run(&define("RESET ROLE; RETURN user;"));
     db.wait_until("SELECT bool_or(last_error LIKE '42501%') FROM cache_entries");
 }
+
+#[test]
+fn a_default_and_an_aggregate_are_followed_under_each_path_that_uses_them() {
+    let (_cluster, mut db) = start_preloaded();
+    db.run(
+        "CREATE SCHEMA app;
+         CREATE FUNCTION public.tenant() RETURNS text STABLE RETURN 'none';
+         CREATE FUNCTION app.tenant() RETURNS text STABLE RETURN current_setting('app.tenant');
+         CREATE FUNCTION who() RETURNS text STABLE LANGUAGE sql AS 'SELECT tenant()';
+         CREATE FUNCTION label(name text DEFAULT who()) RETURNS text STABLE LANGUAGE sql AS 'SELECT name';
+         CREATE FUNCTION step(text, int) RETURNS text STABLE LANGUAGE sql AS 'SELECT tenant()';
+         CREATE AGGREGATE folded(int) (sfunc = step, stype = text)",
+    );
+    for used in ["label()", "folded(1)"] {
+        db.run(&format!(
+            "CREATE OR REPLACE FUNCTION in_app() RETURNS text STABLE SET search_path = app, public
+                 LANGUAGE sql AS 'SELECT {used}'"
+        ));
+        for query in [format!("SELECT in_app(), {used}"), format!("SELECT {used}, in_app()")] {
+            assert_entry_per_setup(&mut db, &Call::new("both", &query), &["SET app.tenant = a", "SET app.tenant = b"]);
+        }
+    }
+}

@@ -1,8 +1,11 @@
 //! DDL that can change an answer ends its entry; other DDL does not.
 
-use stampede_tests::{Call, Status};
+use stampede_tests::{Call, SUPERUSER, Status};
 
 use crate::fixtures::*;
+use crate::preloaded::start_preloaded;
+
+const CHECK_VIOLATION: &str = "23514";
 
 /// Changes that share a setup and a query.
 fn changes_to(setup: &'static str, query: &'static str, changes: &[&'static str]) -> Vec<Change> {
@@ -227,4 +230,75 @@ fn a_computation_that_began_before_a_change_is_not_served_after_it() {
     assert_eq!(latecomer.finish().value, new);
     db.call_correct(&call);
     db.expect_correct(&call, Status::Hit);
+}
+
+#[test]
+fn a_query_that_mentions_one_object_by_name_outlives_ddl_on_others() {
+    let (cluster, mut db) = start_preloaded();
+    db.run(
+        "CREATE FUNCTION is_int(x anyelement) RETURNS boolean STABLE LANGUAGE plpgsql
+             AS $$ BEGIN RETURN pg_typeof(x) = 'int'::regtype; END $$",
+    );
+    let calls = [
+        "SELECT json_build_object('rows', count(*), 'size', pg_relation_size('t')) FROM t",
+        "SELECT json_agg(v) FROM t WHERE tableoid = 't'::regclass",
+        "SELECT is_int(id) FROM t",
+    ]
+    .map(|query| Call::new("named", query));
+    let mut reader = cluster.connect();
+    calls.iter().for_each(|call| _ = reader.fill_correct(call));
+    for change in ["CREATE TEMP TABLE scratch (n int)", "CREATE TABLE other (n int)", "CREATE INDEX ON t (v)"] {
+        db.run(change);
+        calls.iter().for_each(|call| _ = reader.expect_correct(call, Status::Hit));
+    }
+    reader.run("CREATE TEMP TABLE own (n int)");
+    calls.iter().for_each(|call| _ = reader.expect_correct(call, Status::Hit));
+}
+
+#[test]
+fn a_table_that_is_named_like_a_functions_variable_is_no_dependency() {
+    let (_cluster, mut db) = start_preloaded();
+    db.run(
+        "CREATE TABLE total (n int);
+         CREATE FUNCTION counted() RETURNS int STABLE LANGUAGE plpgsql
+             AS 'DECLARE total int; result int; BEGIN SELECT count(*) INTO total FROM t; RETURN total; END'",
+    );
+    let call = Call::new("counted", "SELECT counted()");
+    db.fill_correct(&call);
+    for change in ["ALTER TABLE total ADD m int", "CREATE TEMP TABLE result (n int)"] {
+        db.run(change);
+        db.expect_correct(&call, Status::Hit);
+    }
+}
+
+#[test]
+fn dropping_the_key_that_a_functions_grouping_relies_on_is_seen() {
+    assert_changes_are_seen(&[Change {
+        setup: "ALTER TABLE t ADD PRIMARY KEY (id);
+                CREATE FUNCTION grouped() RETURNS int STABLE LANGUAGE plpgsql
+                    AS 'BEGIN RETURN (SELECT v FROM t WHERE id = 1 GROUP BY id); END'",
+        query: "SELECT grouped()",
+        change: "ALTER TABLE t DROP CONSTRAINT t_pkey",
+    }]);
+}
+
+/// PostgreSQL keeps a domain's checks for each connection, with their functions inlined.
+#[test]
+fn a_connection_with_an_outdated_domain_check_stores_nothing_for_others() {
+    for (cluster, mut db) in [start(), start_preloaded()] {
+        let define =
+            |body| format!("CREATE OR REPLACE FUNCTION ok(x int) RETURNS bool IMMUTABLE LANGUAGE sql AS '{body}'");
+        db.run(&format!("{}; CREATE DOMAIN d AS int CHECK (ok(VALUE))", define("SELECT x > 0")));
+        let call = Call::new("checked", "SELECT 1::d AS y");
+        let statement = format!("SELECT cache_json({})", call.arguments());
+        let mut veteran = connect_after(&cluster, SUPERUSER, "SELECT 1::d");
+        db.fill_correct(&call);
+
+        db.run(&define("SELECT x > 5"));
+        // Whether the veteran itself still passes the check is up to PostgreSQL.
+        _ = outcome(&mut veteran, &statement);
+        let mut newcomer = cluster.connect();
+        newcomer.fails(&call.query, CHECK_VIOLATION);
+        newcomer.fails(&statement, CHECK_VIOLATION);
+    }
 }

@@ -1,6 +1,6 @@
 //! A write to a table that a row-security policy reads invalidates the entries behind it, unasked.
 
-use stampede_tests::{Call, Cluster, Probe, SUPERUSER, Session, Status};
+use stampede_tests::{Call, Cluster, Probe, SUPERUSER, Session, Status, quote};
 
 use crate::changes::invalidation::CHANGE_T;
 use crate::fixtures::*;
@@ -192,4 +192,46 @@ fn without_preloading_a_membership_that_came_and_went_during_a_computation_is_no
     second_gate.open();
     assert_eq!(leader.finish().value, r#"[{"total": 30}]"#);
     assert_eq!(cluster.connect_as("alice").fill_correct(&call), r#"[{"total": 20}]"#);
+}
+
+#[test]
+fn a_policy_function_that_the_planner_folds_sees_a_removal_that_the_call_waited_for() {
+    for (cluster, mut db) in [start(), start_preloaded()] {
+        db.run(&format!(
+            "{MEMBERS}; GRANT SELECT ON members TO PUBLIC;
+             CREATE FUNCTION is_member() RETURNS boolean IMMUTABLE LANGUAGE sql
+                 AS 'SELECT EXISTS (SELECT FROM members WHERE name = current_user)';
+             CREATE POLICY mine ON t USING (is_member())"
+        ));
+        let old = cluster.connect_as("alice").fill_correct(&Call::new("earlier", PLAIN_SUM));
+        db.run("BEGIN; LOCK t; DELETE FROM members");
+        let waiting = cluster.connect_as("alice").start_call(&sum()).wait_until_blocked(&mut cluster.connect());
+        db.run("COMMIT");
+        waiting.finish();
+        assert_ne!(cluster.connect_as("alice").call_correct(&sum()).value, old);
+    }
+}
+
+#[test]
+fn a_policy_function_that_reads_a_foreign_table_is_obeyed() {
+    for (cluster, mut db) in [start(), start_preloaded()] {
+        let file = quote(&cluster.directory().join("members").to_string_lossy());
+        let export = format!("COPY members TO {file}");
+        db.run(&format!(
+            "{MEMBERS}; CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+             CREATE FOREIGN TABLE listed (name text, id int) SERVER files OPTIONS (filename {file})"
+        ));
+        let mut alice = cluster.connect_as("alice");
+        for body in [
+            "LANGUAGE sql AS 'SELECT id FROM listed WHERE name = who'",
+            "LANGUAGE plpgsql AS 'BEGIN RETURN QUERY SELECT id FROM listed WHERE name = who; END'",
+        ] {
+            db.run(&format!("{export}; {}", through_definer_function(body)));
+            // Nothing tells the cache when the file changes, so there may be no hit to show.
+            let [_, old] = [(); 2].map(|()| alice.call_correct(&sum()).value);
+            db.run(&format!("COPY (SELECT * FROM members WHERE id <> 1) TO {file}"));
+            assert_ne!(alice.call_correct(&sum()).value, old, "{body}");
+            db.run("DROP FUNCTION ids_of CASCADE");
+        }
+    }
 }

@@ -217,3 +217,22 @@ fn a_promoted_standby_honours_the_old_primarys_last_invalidations_and_makes_its_
     writer.fill_correct(&sum());
     refresh_in_background_and_pick_up(&mut reader, &unique());
 }
+
+#[test]
+fn a_lock_that_a_function_took_for_the_transaction_is_released_as_on_the_primary() {
+    let (primary, mut db) = start_with(Cluster::builder().preload());
+    db.run(
+        "CREATE FUNCTION locking() RETURNS int LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_advisory_xact_lock(42); RETURN 1; END'",
+    );
+    let standby = primary.start_standby();
+    standby.wait_for_replay_of(&primary);
+    let call = Call::new("locking", "SELECT locking()");
+    let [on_primary, on_standby] = [db, standby.connect()].map(|mut session| {
+        session.run("BEGIN");
+        let answer = outcome(&mut session, &call.statement());
+        (answer, session.integer("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 42"))
+    });
+    assert_eq!(on_primary.1, 0);
+    assert_eq!(on_standby, on_primary);
+}

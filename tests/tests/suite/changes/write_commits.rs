@@ -266,3 +266,18 @@ fn a_commit_that_is_under_way_already_counts_as_a_write() {
     commit.finish();
     assert_ne!(db.expect_correct(&call, Status::Miss), before);
 }
+
+#[test]
+fn a_function_that_the_planner_folds_sees_a_write_from_after_the_calling_statement_began() {
+    let (cluster, mut db, probe) = start_probed_with(Cluster::builder().preload());
+    db.run("CREATE FUNCTION total() RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT sum(v) FROM t'");
+    let call = exact(&Call::new("total", "SELECT total()"));
+    let old = db.fill_correct(&call);
+    let mut gate = probe.close_gate(&cluster);
+    let long_statement = cluster.connect().start(&format!("SELECT probe(), {}", call.expression()));
+    gate.wait_for_arrivals(1);
+    db.run(CHANGE_T);
+    gate.open();
+    long_statement.finish();
+    assert_ne!(db.call_correct(&call).value, old);
+}

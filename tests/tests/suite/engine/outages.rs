@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use stampede_tests::{Call, Cluster, Status, wait_for, wait_until};
 
 use crate::fixtures::*;
+use crate::preloaded::{Plain, hinted};
 use crate::validity::stale::{BREAK, IF_ERROR, MEND, REVALIDATE, expire, fragile, overdue};
 
 const COMPLAINT: &str = "pg_stampede could not refresh key";
@@ -230,4 +231,34 @@ fn a_later_stale_read_replaces_a_worker_that_was_ended() {
     });
     gate.open();
     Refreshable::of(probed()).wait_for_replacement(&mut db, &old);
+}
+
+/// Logging a line makes a backend read its workers' messages, which is unsafe until their query is rolled back.
+/// No gate can hold a message back until then, so the test also checks that no such line is logged.
+#[test]
+fn a_parallel_query_may_fail_while_its_workers_send_notices() {
+    let free_of_cost = ["parallel_setup_cost", "parallel_tuple_cost", "min_parallel_table_scan_size"];
+    let builder = free_of_cost.iter().fold(Cluster::builder().preload(), |builder, name| builder.setting(name, "0"));
+    let (primary, mut db) = start_with(builder);
+    let load = |zero_at: i32| {
+        format!("INSERT INTO words SELECT 'the', (n <> {zero_at})::int FROM generate_series(1, 30000) n")
+    };
+    db.run(&format!("CREATE TABLE words (word text, divisor int); {}; ANALYZE words", load(0)));
+    // Each stop word gives a notice.
+    let query = "SELECT count(*) FROM words WHERE numnode(plainto_tsquery('english', word)) + 1 / divisor > 0";
+    assert!(db.value(&format!("EXPLAIN {query}")).contains("Gather"));
+    let standby = primary.start_standby();
+    standby.wait_for_replay_of(&primary);
+    let (call, mut reader) = (Call::new("words", query), standby.connect());
+    db.fill_plain(&hinted(query));
+    reader.fill(&call);
+
+    db.run(&format!("DELETE FROM words; {}", load(15000)));
+    standby.wait_for_replay_of(&primary);
+    db.fails(&format!("{query} /* cache: ttl=0.000001 */"), DIVISION_BY_ZERO);
+    reader.call_fails(&call.ttl("0.000001"), DIVISION_BY_ZERO);
+    for (server, mut session) in [(&primary, db), (&standby, reader)] {
+        session.fill_correct(&sum());
+        assert_eq!(server.count_in_log(COMPLAINT), 0);
+    }
 }

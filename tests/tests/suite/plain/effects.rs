@@ -131,3 +131,33 @@ fn its_waiters_get_its_error() {
     runs.into_iter().for_each(|run| _ = run.fails(DIVISION_BY_ZERO));
     assert_eq!(probe.executions(&cluster), 1);
 }
+
+#[test]
+fn its_function_may_build_an_index_in_parallel() {
+    let (_cluster, mut db) = start_with(Cluster::builder().preload().setting("min_parallel_table_scan_size", "0"));
+    db.run(
+        "CREATE TABLE big AS SELECT generate_series(1, 50000) AS n;
+         CREATE FUNCTION same(n int) RETURNS int IMMUTABLE PARALLEL SAFE LANGUAGE sql AS 'SELECT n';
+         CREATE FUNCTION indexed(n int) RETURNS int IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql
+             AS 'BEGIN RETURN public.same(n); END';
+         CREATE FUNCTION build() RETURNS int LANGUAGE plpgsql
+             AS 'BEGIN CREATE INDEX ON big (indexed(n)); RETURN 1; END'",
+    );
+    assert_eq!(db.value("SELECT build()"), db.value(&hinted("SELECT build()")));
+    assert_eq!(db.integer("SELECT count(*) FROM pg_indexes WHERE tablename = 'big'"), 2);
+}
+
+#[test]
+fn a_prepared_statement_shares_no_entry_with_a_text_that_now_means_another_field() {
+    let (cluster, mut db) = start_preloaded();
+    let query = "SELECT (p).a FROM pairs";
+    db.run("CREATE TYPE pair AS (a int, b int); CREATE TABLE pairs AS SELECT '(1,2)'::pair AS p");
+    db.run(&format!("PREPARE old AS {}", hinted(query)));
+    let old = db.fill_plain("EXECUTE old");
+    let swap = "ALTER TYPE pair RENAME ATTRIBUTE a TO x; ALTER TYPE pair RENAME ATTRIBUTE b TO a";
+    let mut newcomer = connect_after(&cluster, SUPERUSER, swap);
+    db.run("EXECUTE old");
+    let new = newcomer.fill_plain(&hinted(query));
+    assert_ne!(new, old);
+    assert_eq!(new, newcomer.value(query));
+}

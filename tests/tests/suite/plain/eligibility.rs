@@ -262,3 +262,14 @@ fn a_result_that_is_too_large_to_keep_is_returned_whole() {
     let direct = db.value(query);
     assert!(db.expect_uncached(&hinted(query)).iter().all(|value| *value == direct));
 }
+
+#[test]
+fn a_repeated_select_into_copies_the_present_rows() {
+    let (_cluster, mut db) = start_preloaded();
+    let copy = hinted("SELECT id, v INTO backup FROM t");
+    db.fill_plain(HINTED_SUM);
+    db.run(&copy);
+    db.run(&format!("DROP TABLE backup; {CHANGE_T}"));
+    db.run(&copy);
+    assert_eq!(db.rows("TABLE backup ORDER BY id"), db.rows("TABLE t ORDER BY id"));
+}

@@ -202,3 +202,14 @@ fn questions_about_privileges_and_names_get_the_current_answer() {
         assert_ne!(alice.call_correct(&call).value, before);
     }
 }
+
+#[test]
+fn revoking_a_setting_that_a_function_sets_denies_the_next_call() {
+    assert_changes_are_seen(&[Change {
+        setup: "GRANT SET ON PARAMETER log_statement TO alice;
+                CREATE FUNCTION quiet() RETURNS bigint STABLE SET log_statement = none
+                    LANGUAGE sql AS 'SELECT sum(v) FROM t'",
+        query: "SELECT quiet()",
+        change: "REVOKE SET ON PARAMETER log_statement FROM alice",
+    }]);
+}

@@ -1,6 +1,6 @@
 //! An entry is served only to calls that would compute the same thing.
 
-use stampede_tests::{Call, Status};
+use stampede_tests::{Call, Cluster, Status};
 
 use crate::fixtures::*;
 
@@ -226,4 +226,16 @@ fn a_second_role_does_not_join_the_first_ones_computation() {
     gate.open();
     assert!(alice.finish().value.contains("alice"));
     assert!(bob.finish().value.contains("bob"));
+}
+
+#[test]
+fn a_query_runs_under_the_log_level_that_was_set() {
+    let (cluster, mut db) = start_with(Cluster::builder().preload().setting("log_min_messages", "error"));
+    db.run(
+        "SET client_min_messages = error;
+         CREATE FUNCTION warn() RETURNS int LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING 'unwanted'; RETURN 1; END $$",
+    );
+    db.fill_correct(&Call::new("level", "SELECT current_setting('log_min_messages')"));
+    db.call_correct(&Call::new("warn", "SELECT warn()"));
+    assert_eq!(cluster.count_in_log("WARNING:  unwanted"), 0);
 }
