@@ -5,6 +5,7 @@
 #
 #   $STAMPEDE_CACHE/pg15/server/   the copy
 #   $STAMPEDE_CACHE/pg15/pgrx/     its PGRX_HOME
+#   $STAMPEDE_CACHE/pg15/0.1.0/    the old release, built for the upgrade test
 #   $STAMPEDE_CACHE/tools/         cargo-pgrx, unless the right version is on PATH
 
 set -euo pipefail
@@ -12,6 +13,7 @@ shopt -s inherit_errexit
 
 readonly supported_majors=(15 16 17 18)
 readonly build_packages=(build-essential clang libclang-dev libssl-dev pkg-config)
+readonly old_release=0.1.0 old_release_commit=4488efbb62f4fd840eae1f711ab2b46546ac5ccb
 
 # PostgreSQL refuses to run as root, so root's servers run as postgres, which must be able to read them.
 umask 022
@@ -190,9 +192,53 @@ use_server() {
 }
 
 # install_extension <dev | release>: installs in the server that use_server chose.
+# Only the scripts that serve the tests and the soak get test_hooks. The others measure and show what users get.
 install_extension() {
+    local features=()
+    case ${script##*/} in
+    test | install-dev | soak) features=(--features test_hooks) ;;
+    esac
     step "Building pg_stampede for $("$PG_CONFIG" --version)"
-    cargo-pgrx pgrx install --pg-config "$PG_CONFIG" --profile "$1" >&2
+    cargo-pgrx pgrx install --pg-config "$PG_CONFIG" --profile "$1" "${features[@]}" >&2
+}
+
+has_commit() { git cat-file -e "$1^{commit}" 2>/dev/null; }
+
+need_old_release_commit() {
+    command -v git >/dev/null || need_packages git
+    has_commit "$old_release_commit" && return
+    if [[ $(git rev-parse --is-shallow-repository) == true && -n $(git remote) ]]; then
+        step "Fetching the history, which holds pg_stampede $old_release"
+        git fetch --quiet --unshallow "$(git remote | grep -x origin || git remote | head -n 1)" >&2 || true
+    fi
+    has_commit "$old_release_commit" ||
+        die "the upgrade test builds $old_release from commit $old_release_commit, which is not here; use a full git clone"
+}
+
+# use_old_release <major>: builds it once for the server that use_server chose, and points STAMPEDE_OLD_RELEASE at it.
+use_old_release() {
+    local work=$cache/pg$1/$old_release contents target
+    export STAMPEDE_OLD_RELEASE=$work/files
+    contents="$old_release_commit $("$PG_CONFIG" --version)"
+    [[ -f $work/.ready && $(<"$work/.ready") == "$contents" ]] && return
+
+    need_old_release_commit
+    step "Building pg_stampede $old_release in $work"
+    rm -rf "$work"
+    mkdir -p "$work"/{source,files}
+    git archive "$old_release_commit" | tar -xm -C "$work/source" --no-same-owner
+    # Building in this checkout's target folder reuses the compiled dependencies. Cargo puts no hash in the name of
+    # a cdylib, so under its own name the old library would replace the current one and then pass for it.
+    sed -i 's/^\[lib\]$/&\nname = "pg_stampede_old_release"/' "$work/source/Cargo.toml"
+    target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+    (
+        cd "$work/source"
+        CARGO_TARGET_DIR=$target PGRX_BUILD_FLAGS=--locked \
+            cargo-pgrx pgrx package --debug --pg-config "$PG_CONFIG" --out-dir "$work/staged" >&2
+    )
+    find "$work/staged" -type f -exec mv -t "$work/files" {} +
+    rm -r "$work"/{source,staged}
+    echo "$contents" >"$work/.ready"
 }
 
 # Prints apt's source files that name an archive with this package in it.

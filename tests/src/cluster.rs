@@ -48,6 +48,7 @@ const LEAK_MARKS: &[&str] =
 pub struct ClusterBuilder {
     settings: Vec<(String, String)>,
     environment: Vec<(String, String)>,
+    server_program: Option<PathBuf>,
     listens_on_loopback: bool,
     skips_extension: bool,
 }
@@ -61,6 +62,12 @@ impl ClusterBuilder {
     /// Sets a variable in the server's environment.
     pub fn environment(mut self, name: &str, value: &str) -> Self {
         self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Runs this copy of the installation's `postgres`, which finds libraries and extensions relative to itself.
+    pub fn server_program(mut self, path: &Path) -> Self {
+        self.server_program = Some(path.into());
         self
     }
 
@@ -83,6 +90,7 @@ impl ClusterBuilder {
     pub fn start(self) -> Cluster {
         let mut cluster = Cluster::empty(self.listens_on_loopback);
         cluster.environment = self.environment;
+        cluster.server_program = self.server_program;
         template::create_data_directory(&cluster.data_directory());
         for (name, value) in DEFAULT_SETTINGS {
             cluster.write_setting(name, value);
@@ -103,6 +111,7 @@ pub struct Cluster {
     directory: TempDir,
     loopback_port: Option<u16>,
     environment: Vec<(String, String)>,
+    server_program: Option<PathBuf>,
     postmaster: Option<Postmaster>,
     intended_crashes: usize,
 }
@@ -118,6 +127,7 @@ impl Cluster {
             directory: Installation::get().private_directory(),
             loopback_port: listens_on_loopback.then(|| free_port().expect("find a free port").port()),
             environment: Vec::new(),
+            server_program: None,
             postmaster: None,
             intended_crashes: 0,
         }
@@ -224,7 +234,8 @@ impl Cluster {
         assert!(self.postmaster.is_none(), "the server is already running");
         let log = open_for_appending(&self.log_path());
         let addresses = self.loopback_port.map_or("", |_| "127.0.0.1");
-        let mut command = Installation::get().server_command("postgres", self.directory());
+        let program = self.server_program.as_deref().map_or("postgres".into(), Path::to_string_lossy);
+        let mut command = Installation::get().server_command(&program, self.directory());
         command
             .args(["-D", "data", "-h", addresses])
             .args(["-p", &self.port().to_string(), "-k"])
@@ -262,6 +273,7 @@ impl Cluster {
     /// A streaming hot standby with this cluster's settings.
     pub fn start_standby(&self) -> Cluster {
         let mut standby = Self::empty(self.loopback_port.is_some());
+        standby.server_program.clone_from(&self.server_program);
         let mut backup = Installation::get().server_command("pg_basebackup", standby.directory());
         self.aim(&mut backup);
         backup.args(["--pgdata=data", "--checkpoint=fast", "--no-sync"]);
