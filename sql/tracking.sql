@@ -171,6 +171,7 @@ $$;
 
 CREATE EVENT TRIGGER cache_follow_columns ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
     EXECUTE FUNCTION @extschema@.cache_follow_columns();
+ALTER EVENT TRIGGER cache_follow_columns ENABLE ALWAYS;
 
 COMMENT ON FUNCTION @extschema@.cache_track IS
     'Makes queries that select by this column depend only on the values or the times that they select';
