@@ -78,7 +78,9 @@ enum Overloads {
     NotImmutable,
 }
 
-static LIST: Lazy<HashMap<(&[u8], Overloads), Effect, RandomState>> = Lazy::new(|| {
+type List<'a> = HashMap<(&'a [u8], Overloads), Effect, RandomState>;
+
+static LIST: Lazy<List> = Lazy::new(|| {
     let (mut list, mut class) = (HashMap::default(), "");
     for word in
         include_str!("builtins.txt").lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
@@ -106,7 +108,7 @@ fn find(function: &Function) -> Option<Effect> {
         Overloads::All,
     ];
     let mut candidates = exact.into_iter().chain((!function.is_immutable()).then_some(Overloads::NotImmutable));
-    let list: &HashMap<(&[u8], _), _, _> = &LIST;
+    let list: &List = &LIST;
     candidates.find_map(|overloads| list.get(&(function.name().to_bytes(), overloads)).copied())
 }
 

@@ -44,11 +44,8 @@ impl<'arena> Converter<'arena> {
 pub fn quote(text: &[u8]) -> Vec<u8> {
     let (arena, mut quoted) = (Arena::new(), Vec::new());
     // SAFETY: a text value, made in the arena.
-    let append = || {
-        Converter::new(&arena, sys::TEXTOID)
-            .append(Some(unsafe { Field::new(datum::varlena(text), sys::TEXTOID) }), &mut quoted)
-    };
-    arena.enter(append);
+    let value = arena.enter(|| unsafe { Field::new(datum::varlena(text), sys::TEXTOID) });
+    arena.enter(|| Converter::new(&arena, sys::TEXTOID).append(Some(value), &mut quoted));
     quoted
 }
 

@@ -117,8 +117,8 @@ pub fn obstructions(pids: &[i32]) -> Vec<Obstruction> {
         (lock.locktag.locktag_type, a, b, c, d)
     };
     let conflicts = |held: &sys::LockInstanceData, wanted: &sys::LockInstanceData| {
-        // SAFETY: valid lock modes.
         let is_held_against = |mode: i32| {
+            // SAFETY: valid lock modes.
             held.holdMask & (1 << mode) != 0 && unsafe { sys::DoLockModesConflict(mode, wanted.waitLockMode) }
         };
         object(held) == object(wanted)

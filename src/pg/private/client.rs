@@ -127,9 +127,9 @@ fn write(mut bytes: &[u8]) -> c_int {
 /// Empties [`PENDING`].
 fn drain() -> c_int {
     let mut pending = std::mem::take(&mut *PENDING.borrow());
+    let is_direct = HAS_SENT_BLOCK.get() && !pending.is_empty();
     // SAFETY: the server's own method raises no ERROR.
-    let status =
-        if HAS_SENT_BLOCK.get() && !pending.is_empty() { write(&pending) } else { unsafe { pass_on(&pending) } };
+    let status = if is_direct { write(&pending) } else { unsafe { pass_on(&pending) } };
     pending.clear();
     *PENDING.borrow() = pending;
     status

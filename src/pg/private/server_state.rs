@@ -20,9 +20,9 @@ pub fn may_be_waiting(pid: i32) -> bool {
     // SAFETY: a PGPROC is never freed.
     unsafe {
         let backend = sys::BackendPidGetProc(pid);
-        !backend.is_null()
-            && !((&raw const (*backend).waitLock).read_volatile().is_null()
-                && (&raw const (*backend).lockGroupLeader).read_volatile().is_null())
+        let is_idle = || (&raw const (*backend).waitLock).read_volatile().is_null();
+        let is_alone = || (&raw const (*backend).lockGroupLeader).read_volatile().is_null();
+        !(backend.is_null() || (is_idle() && is_alone()))
     }
 }
 

@@ -108,12 +108,14 @@ pub fn read(start: u64, end: u64, timeline: u32, mut visit: impl FnMut(sys::Tran
             let Some(reader) = Some(READER.get()).filter(|reader| !reader.is_null()) else { return false };
             (*reader).private_data = (&raw mut source).cast();
             raw::XLogBeginRead(reader, start);
-            while (*reader).EndRecPtr < end {
+            let mut read_up_to = start;
+            while read_up_to < end {
                 let mut message = ptr::null_mut();
                 if error::guard(|| raw::XLogReadRecord(reader, &mut message)).is_null() {
                     return false;
                 }
-                interpret(&*(*reader).record, |xid, record| visit(xid, (*reader).EndRecPtr, record));
+                read_up_to = (*reader).EndRecPtr;
+                interpret(&*(*reader).record, |xid, record| visit(xid, read_up_to, record));
             }
             true
         })
