@@ -228,7 +228,9 @@ impl ResultSet<'_> {
     fn push_with(&mut self, row: impl FnOnce(Descriptor) -> Vec<Option<Datum>>) {
         let (rows, descriptor) = (self.rows.as_ptr(), self.descriptor);
         // SAFETY: the arrays match the descriptor.
-        let put = |values, nulls| unsafe { sys::tuplestore_putvalues(rows, descriptor.as_ptr(), values, nulls) };
+        let put = |values: *mut Datum, nulls: *mut bool| unsafe {
+            sys::tuplestore_putvalues(rows, descriptor.as_ptr(), values, nulls)
+        };
         self.scratch.get_or_insert_with(Scratch::new).run(|| descriptor.with_arrays(&row(descriptor), put));
     }
 }
