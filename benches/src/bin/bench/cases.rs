@@ -5,9 +5,13 @@ mod clients;
 mod hints;
 mod hits;
 mod invalidation;
+mod live;
 mod memory;
 mod misses;
 mod overhead;
+
+use live::Reads;
+use live::writers::Write;
 
 use crate::figures::Row;
 use crate::keys::MANY;
@@ -68,4 +72,21 @@ pub const CASES: &[Case] = &[
         "Entries that took about 10 ms, then cheap values of ten times `max_memory`."),
     case("eviction-scan", memory::scan,
         "Keys read ten times each, then cold values of the same cost and ten times `max_memory`."),
+    case("live-200-tenants", |pace| live::tenants::unwritten(pace, 200),
+        "Exact reports on a tracked table of 200 tenants, beside 500 writes a second."),
+    case("live-20k-tenants", |pace| live::tenants::unwritten(pace, 20_000), "The same with 20,000 tenants."),
+    case("live-shop", |pace| live::shop::throughput(pace, Reads::OnPrimary),
+        "Exact reports of about 5 ms for 200 tenants, with one write in 50 statements."),
+    case("live-shop-standby", |pace| live::shop::throughput(pace, Reads::OnStandby),
+        "The same with the reads on a standby."),
+    case("live-tracked-update", |pace| live::writers::tracked(pace, Write::Update),
+        "A prepared `UPDATE` of one row of a tracked table."),
+    case("live-tracked-insert", |pace| live::writers::tracked(pace, Write::Insert), "The same with an `INSERT`."),
+    case("live-tracked-copy", |pace| live::writers::tracked(pace, Write::Copy), "The same with a `COPY` of 1,000 rows."),
+    case("live-untracked-update", |pace| live::writers::untracked(pace, Write::Update),
+        "A prepared `UPDATE` of one row of a table that is not tracked, with the library preloaded."),
+    case("live-untracked-insert", |pace| live::writers::untracked(pace, Write::Insert), "The same with an `INSERT`."),
+    case("live-untracked-copy", |pace| live::writers::untracked(pace, Write::Copy),
+        "The same with a `COPY` of 1,000 rows."),
+    case("live-replay", live::replay::hits, "An exact hit on a standby that replays 5,000 transactions a second."),
 ];

@@ -22,6 +22,43 @@ pub fn repeated(mut session: Session, sql: String) -> Contender<'static> {
     steps(move |_| session.run(&sql))
 }
 
+/// A step that [`beside`] repeats on a fixed schedule. A late step is followed by the next at once.
+pub struct Chore<'a> {
+    interval: Duration,
+    step: Box<dyn FnMut() + Send + 'a>,
+}
+
+impl<'a> Chore<'a> {
+    pub fn every(interval: Duration, step: impl FnMut() + Send + 'a) -> Self {
+        Self { interval, step: Box::new(step) }
+    }
+
+    fn run_until_disconnected(mut self, receiver: mpsc::Receiver<()>) {
+        let start = Instant::now();
+        for done in 1.. {
+            (self.step)();
+            let pause = (self.interval * done).saturating_sub(start.elapsed());
+            if receiver.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+        }
+    }
+}
+
+/// Runs each chore on a thread of its own for as long as `work` takes.
+pub fn beside<'a, T>(chores: impl IntoIterator<Item = Chore<'a>>, work: impl FnOnce() -> T) -> T {
+    thread::scope(|scope| {
+        let start = |chore: Chore<'a>| {
+            let (sender, receiver) = mpsc::channel();
+            scope.spawn(|| chore.run_until_disconnected(receiver));
+            sender
+        };
+        // Dropping the senders ends the chores, after a panic too.
+        let _senders: Vec<_> = chores.into_iter().map(start).collect();
+        work()
+    })
+}
+
 /// A connection that runs one statement over and over while another is measured.
 pub struct Neighbour {
     session: Session,
@@ -37,28 +74,19 @@ impl Neighbour {
 
     pub fn beside<'a>(&'a mut self, mut contender: Contender<'a>) -> Contender<'a> {
         Box::new(move |count| {
-            thread::scope(|scope| {
-                // Dropping the sender ends the neighbour's loop, after a panic too.
-                let (_sender, receiver) = mpsc::channel();
-                scope.spawn(|| self.run_until_disconnected(receiver));
-                contender(count)
-            })
+            let (start, mut operations) = (Instant::now(), 0);
+            let chore = Chore::every(self.interval, || {
+                self.session.run(&self.sql);
+                operations += 1;
+            });
+            let turn = beside([chore], || contender(count));
+            self.turns.push(Turn { operations, seconds: start.elapsed().as_secs_f64() });
+            turn
         })
     }
 
     /// The pace that it kept in each round, after the turns that warmed up.
     pub fn seconds_each(&self, pace: Pace) -> Vec<f64> {
         self.turns[self.turns.len() - pace.rounds..].iter().map(|turn| turn.seconds_each()).collect()
-    }
-
-    fn run_until_disconnected(&mut self, receiver: mpsc::Receiver<()>) {
-        let start = Instant::now();
-        for done in 1.. {
-            self.session.run(&self.sql);
-            let pause = (self.interval * done).saturating_sub(start.elapsed());
-            if receiver.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                return self.turns.push(Turn { operations: done.into(), seconds: start.elapsed().as_secs_f64() });
-            }
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod chart;
+mod duel;
 mod figures;
 mod keys;
 mod loads;
@@ -18,6 +19,7 @@ use std::time::Instant;
 
 use cases::{CASES, Case};
 use figures::Outcome;
+use page::Section;
 use rounds::Pace;
 
 const USAGE: &str = "usage: bench [--quick] [--rounds=N] [--seconds=S] [--write] [--list] [CASE_FILTER...]";
@@ -49,11 +51,12 @@ impl Options {
                 _ => return Err(format!("\"{argument}\" is neither an option nor part of a case's name")),
             }
         }
-        if has("--write") && !filters.is_empty() {
-            return Err("--write replaces the whole table, so it takes no filter".into());
-        }
         let is_chosen = |case: &&Case| filters.is_empty() || filters.iter().any(|filter| case.name.contains(*filter));
-        let cases = CASES.iter().filter(is_chosen).collect();
+        let (cases, left_out): (Vec<_>, Vec<_>) = CASES.iter().partition(is_chosen);
+        let is_written = |section| cases.iter().any(|case| Section::of(case.name) == section);
+        if has("--write") && left_out.iter().any(|case| is_written(Section::of(case.name))) {
+            return Err("--write replaces whole tables, so it takes no filter but \"live\"".into());
+        }
         Ok(Self { pace, writes_page: has("--write"), only_lists: has("--list"), cases })
     }
 }
@@ -67,7 +70,7 @@ fn main() -> ExitCode {
         }
     };
     if options.only_lists {
-        options.cases.iter().for_each(|case| println!("{:<22}{}", case.name, case.summary));
+        options.cases.iter().for_each(|case| println!("{:<23}{}", case.name, case.summary));
         return ExitCode::SUCCESS;
     }
 
@@ -89,7 +92,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     if options.writes_page {
-        page::write(&outcomes, options.pace);
+        page::write(outcomes, options.pace);
     }
     ExitCode::SUCCESS
 }

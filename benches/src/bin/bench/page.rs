@@ -11,11 +11,30 @@ use crate::figures::{Goal, Outcome, Row, Unit, median, range, three_digits};
 use crate::rounds::Pace;
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
-const BEGIN_MARKER: &str = "<!-- begin: written by scripts/bench --write -->";
-const END_MARKER: &str = "<!-- end: written by scripts/bench --write -->";
-const CHART: &str = "performance.svg";
 
 const HEADINGS: [&str; 9] = ["Case", "Measured", "Figure", "Against", "Figure", "Ratio", "Rounds", "Goal", "Met"];
+
+/// A marked part of the page, with a table and a chart of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Section {
+    General,
+    Live,
+}
+
+impl Section {
+    pub fn of(case: &str) -> Self {
+        if case.contains("live") { Self::Live } else { Self::General }
+    }
+
+    fn marker(self, edge: &str) -> String {
+        let filter = if self == Self::Live { " live" } else { "" };
+        format!("<!-- {edge}: written by scripts/bench --write{filter} -->")
+    }
+
+    fn chart(self) -> &'static str {
+        if self == Self::Live { "performance-live.svg" } else { "performance.svg" }
+    }
+}
 
 /// Padded, since it is also read in a terminal.
 pub fn table(outcomes: &[Outcome]) -> String {
@@ -63,21 +82,33 @@ fn cells(case: &str, row: &Row) -> [String; HEADINGS.len()] {
     ]
 }
 
-pub fn write(outcomes: &[Outcome], pace: Pace) {
+/// Leaves a section as it is if none of its cases ran.
+pub fn write(outcomes: Vec<Outcome>, pace: Pace) {
+    let (live, general): (Vec<_>, Vec<_>) =
+        outcomes.into_iter().partition(|case| Section::of(case.name) == Section::Live);
+    for (section, outcomes) in [(Section::General, general), (Section::Live, live)] {
+        if !outcomes.is_empty() {
+            write_section(section, &outcomes, pace);
+        }
+    }
+}
+
+fn write_section(section: Section, outcomes: &[Outcome], pace: Pace) {
+    let (begin, end, chart) = (section.marker("begin"), section.marker("end"), section.chart());
     let path = Path::new(DOCS).join("performance.md");
     let page = fs::read_to_string(&path).expect("read the performance page");
-    let (before, rest) = page.split_once(BEGIN_MARKER).expect("the page has its begin marker");
-    let (_, after) = rest.split_once(END_MARKER).expect("the page has its end marker");
+    let (before, rest) = page.split_once(&begin).expect("the page has its begin marker");
+    let (_, after) = rest.split_once(&end).expect("the page has its end marker");
     let legend: String = outcomes.iter().map(|case| format!("| {} | {} |\n", case.name, case.summary)).collect();
     let generated = format!(
-        "{}\n\n![Each ratio of the table below, with its goal]({CHART})\n\n{}\n\
+        "{}\n\n![Each ratio of the table below, with its goal]({chart})\n\n{}\n\
          | Case | What it does |\n|---|---|\n{legend}",
         conditions(pace),
         table(outcomes),
     );
-    chart::draw(outcomes, &Path::new(DOCS).join(CHART)).expect("draw the chart");
-    fs::write(&path, format!("{before}{BEGIN_MARKER}\n\n{generated}\n{END_MARKER}{after}")).expect("write the page");
-    eprintln!("==> Wrote docs/performance.md and docs/{CHART}");
+    chart::draw(outcomes, &Path::new(DOCS).join(chart)).expect("draw the chart");
+    fs::write(&path, format!("{before}{begin}\n\n{generated}\n{end}{after}")).expect("write the page");
+    eprintln!("==> Wrote docs/performance.md and docs/{chart}");
 }
 
 fn conditions(Pace { rounds, seconds }: Pace) -> String {

@@ -61,6 +61,30 @@ impl Server {
         Session::open(&client_config(self.cluster.port()))
     }
 
+    pub fn start_standby(&self) -> Self {
+        let standby = self.cluster.start_standby();
+        standby.wait_for_replay_of(&self.cluster);
+        Self { cluster: standby }
+    }
+
+    /// From here on, a commit on this server returns only once the standby has replayed it.
+    pub fn start_synchronous_standby(&self) -> Self {
+        let standby = self.start_standby();
+        self.cluster.write_setting("synchronous_standby_names", "*");
+        self.cluster.write_setting("synchronous_commit", "remote_apply");
+        self.cluster.reload();
+        let mut session = self.connect();
+        session.wait_until("SELECT sync_state = 'sync' FROM pg_stat_replication");
+        // Commits begin to wait when the checkpointer has read the setting, which it does before a checkpoint.
+        session.run("CHECKPOINT");
+        standby
+    }
+
+    /// A column of `cache_stats`.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.connect().parsed(&format!("SELECT {name} FROM cache_stats"))
+    }
+
     /// Adds the table `items`, whose rows take about 120 bytes each as JSON.
     pub fn with_items(self, rows: u64) -> Self {
         let mut session = self.connect();

@@ -1,6 +1,7 @@
 //! Pgpool-II with its in-memory query cache.
 
 use postgres::{NoTls, SimpleQueryMessage};
+use stampede_tests::{SUPERUSER, Session};
 
 use super::Daemon;
 use crate::pgbench::{self, CLIENTS, Protocol};
@@ -13,15 +14,34 @@ pub struct Pgpool {
 
 impl Pgpool {
     pub fn start(server: &Server) -> Self {
+        Self::with_backends(&format!(
+            "backend_clustering_mode = 'raw'
+             load_balance_mode = off
+             {}",
+            backend(0, server, 1)
+        ))
+    }
+
+    /// Sends writes to the primary, and the reads that its cache does not answer to the standby.
+    pub fn start_reading_from(standby: &Server, primary: &Server) -> Self {
+        Self::with_backends(&format!(
+            "backend_clustering_mode = 'streaming_replication'
+             load_balance_mode = on
+             sr_check_user = '{SUPERUSER}'
+             {}
+             {}",
+            backend(0, primary, 0),
+            backend(1, standby, 1)
+        ))
+    }
+
+    fn with_backends(backends: &str) -> Self {
         let mut daemon = Daemon::prepare();
-        let (directory, port, server_port) = (daemon.directory.path().display(), daemon.port, server.cluster.port());
+        let (directory, port) = (daemon.directory.path().display(), daemon.port);
         let children = 2 * CLIENTS;
         // A result must fit in one block. Version 4.4 renamed socket_dir, and each ignores the other's name.
         let settings = format!(
-            "backend_clustering_mode = 'raw'
-             backend_hostname0 = '{LOOPBACK}'
-             backend_port0 = {server_port}
-             backend_weight0 = 1
+            "{backends}
              listen_addresses = '{LOOPBACK}'
              port = {port}
              pcp_listen_addresses = ''
@@ -32,9 +52,9 @@ impl Pgpool {
              logdir = '{directory}'
              pool_passwd = ''
              num_init_children = {children}
-             load_balance_mode = off
              sr_check_period = 0
              memory_cache_enabled = on
+             memqcache_auto_cache_invalidation = on
              memqcache_oiddir = '{directory}/oids'
              memqcache_max_num_cache = 10000
              memqcache_maxcache = 16MB
@@ -44,6 +64,10 @@ impl Pgpool {
         let (settings, no_users) = (daemon.write_file("pgpool.conf", &settings), daemon.write_file("pcp.conf", ""));
         daemon.start("pgpool", &["--dont-detach", "--config-file", &settings, "--pcp-file", &no_users]);
         Self { daemon }
+    }
+
+    pub fn connect(&self) -> Session {
+        Session::open(&client_config(self.daemon.port))
     }
 
     /// Tries each form of a result under both protocols, and returns the fastest way with its name.
@@ -73,15 +97,31 @@ impl Pgpool {
         })
     }
 
-    fn hits_and_misses(&self) -> [u64; 2] {
-        let mut client = client_config(self.daemon.port).connect(NoTls).expect("connect to Pgpool-II");
-        let messages = client.simple_query("SHOW pool_cache").expect("read Pgpool-II's statistics");
-        ["num_cache_hits", "num_selects"].map(|column| {
-            let count = messages.iter().find_map(|message| match message {
-                SimpleQueryMessage::Row(row) => row.get(column)?.trim().parse().ok(),
-                _ => None,
-            });
-            count.expect("a count")
-        })
+    pub fn hits_and_misses(&self) -> [u64; 2] {
+        ["num_cache_hits", "num_selects"].map(|column| self.counts("pool_cache", column)[0])
     }
+
+    /// How many reads it has sent to the primary and to the standby.
+    pub fn selects_by_server(&self) -> [u64; 2] {
+        self.counts("pool_nodes", "select_cnt").try_into().expect("two servers")
+    }
+
+    fn counts(&self, report: &str, column: &str) -> Vec<u64> {
+        let mut client = client_config(self.daemon.port).connect(NoTls).expect("connect to Pgpool-II");
+        let messages = client.simple_query(&format!("SHOW {report}")).expect("read Pgpool-II's statistics");
+        let count_in = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => row.get(column)?.trim().parse().ok(),
+            _ => None,
+        };
+        messages.iter().filter_map(count_in).collect()
+    }
+}
+
+fn backend(number: usize, server: &Server, weight: u32) -> String {
+    format!(
+        "backend_hostname{number} = '{LOOPBACK}'
+         backend_port{number} = {}
+         backend_weight{number} = {weight}",
+        server.cluster.port()
+    )
 }
