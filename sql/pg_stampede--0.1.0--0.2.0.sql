@@ -84,6 +84,11 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = format('column "%s" of type %s cannot have a grain', tracked, base_type),
             HINT = 'Only columns of type date, time, timestamp and timestamptz are tracked by slices of time.';
     END IF;
+    IF EXISTS (SELECT FROM pg_type t JOIN pg_type part ON part.oid IN (t.oid, t.typelem)
+               WHERE t.oid = base_type AND part.typtype = 'c') THEN
+        RAISE feature_not_supported USING MESSAGE = format('cannot track column "%s" of type %s', tracked, base_type),
+            DETAIL = 'Composite types cannot be tracked.';
+    END IF;
     BEGIN
         EXECUTE format('SELECT hash_record(ROW((NULL::%s).%I))', relation, tracked);
     EXCEPTION WHEN undefined_function THEN
@@ -99,7 +104,8 @@ BEGIN
         IF old_trigger.grain_us IS NOT DISTINCT FROM slice_us THEN
             RETURN;
         ELSIF NOT old_trigger.is_inherited THEN
-            new_trigger := old_trigger.trigger_name;
+            -- Unlike replacing it, this waits for the queries that go by the old grain.
+            EXECUTE format('DROP TRIGGER %I ON %s', old_trigger.trigger_name, relation);
         END IF;
     END LOOP;
     PERFORM @extschema@.cache_write_trigger(relation, new_trigger, tracked, slice_us);

@@ -67,6 +67,7 @@ impl Rules {
 
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<&Rule> {
+        (!self.lengths.is_empty()).then_some(())?;
         self.lengths.iter().find_map(|length| self.by_prefix.get(key.get(..*length)?))
     }
 }

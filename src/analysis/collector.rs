@@ -122,7 +122,9 @@ impl Collector {
     }
 
     pub(super) fn add_relation(&mut self, relation: Relation) {
-        self.relations.entry(relation.id.to_u32()).or_insert(relation).is_for_policy |= relation.is_for_policy;
+        let known = self.relations.entry(relation.id.to_u32()).or_insert(relation);
+        known.is_for_policy |= relation.is_for_policy;
+        known.is_in_function |= relation.is_in_function;
     }
 
     /// Takes every table so far to have been read by a policy.
@@ -147,9 +149,9 @@ impl Collector {
         self.dependencies.contains(&dependency)
     }
 
-    /// True the first time that `subject` is met, inside policies and outside them.
+    /// True the first time that `subject` is met, inside policies and functions and outside them.
     pub(super) fn follow(&mut self, subject: impl Hash) -> bool {
-        self.followed.insert(dependency::hash((subject, self.in_policy)))
+        self.followed.insert(dependency::hash((subject, self.in_policy, self.in_function)))
     }
 
     /// The same, for something whose names mean what the current role and path make of them.

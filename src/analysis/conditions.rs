@@ -29,6 +29,13 @@ enum Bound {
     Range(usize, i64, i64),
 }
 
+impl Bound {
+    /// `None` stands for a null.
+    fn value(column: TrackedColumn, value_hash: Option<u32>) -> Self {
+        Self::Keys(Selection { keys: vec![column.value_key(value_hash)], has_spans: false })
+    }
+}
+
 pub struct Conditions<'a, 'run> {
     pub run: &'a Scans<'run>,
     pub scan: &'a Scan<'run>,
@@ -96,13 +103,15 @@ impl<'run> Conditions<'_, 'run> {
             match logic.boolop {
                 sys::BoolExprType::AND_EXPR => self.all_of(parts).map(Bound::Keys),
                 sys::BoolExprType::OR_EXPR => self.any_of(parts.map(|part| self.bound(part))),
-                _ => None,
+                _ => self.truth(parts.last()?, false),
             }
+        } else if condition.get::<sys::Var>().is_some() {
+            self.truth(condition, true)
         } else if let Some(test) = condition.get::<sys::NullTest>() {
             let column = self
                 .tracked(test.argument()?)
                 .filter(|_| test.nulltesttype == sys::NullTestType::IS_NULL && !test.argisrow)?;
-            Some(Bound::Keys(Selection { keys: vec![self.columns[column].value_key(None)], has_spans: false }))
+            Some(Bound::value(self.columns[column], None))
         } else if let Some(list) = condition.get::<sys::ScalarArrayOpExpr>() {
             let [operand, array] = pair(list.arguments()).filter(|_| list.useOr)?;
             let compare = self.comparison(self.tracked(operand)?, list.opno, list.inputcollid, true)?;
@@ -121,6 +130,13 @@ impl<'run> Conditions<'_, 'run> {
         }
     }
 
+    /// The planner writes `flag = true` as `flag`.
+    fn truth(&self, operand: Node<'run>, truth: bool) -> Option<Bound> {
+        let column = self.columns[self.tracked(operand)?];
+        let Method::Values(hasher) = column.method else { return None };
+        Some(Bound::value(column, Some(hasher.hash_truth(truth)?)))
+    }
+
     /// If the operator bounds the column, what gives the bound for a value of its other operand.
     #[expect(clippy::type_complexity, reason = "a closure")]
     fn comparison(
@@ -130,19 +146,17 @@ impl<'run> Conditions<'_, 'run> {
         collation: Oid,
         is_column_first: bool,
     ) -> Option<Box<dyn Fn(Field) -> Option<Bound>>> {
-        let column = self.columns[place];
+        let (column, is_zone_known) = (self.columns[place], self.may_call);
         match column.method {
             Method::Values(hasher) => {
                 let hash = hasher.for_other_operand(operator, collation, is_column_first)?;
-                Some(Box::new(move |value| {
-                    Some(Bound::Keys(Selection { keys: vec![column.value_key(Some(hash(value)))], has_spans: false }))
-                }))
+                Some(Box::new(move |value| Some(Bound::value(column, Some(hash(value))))))
             }
             Method::Slices { base_type, .. } => {
                 let strategy = Some(comparison::strategy(operator, base_type)).filter(|strategy| *strategy != 0)?;
                 let strategy = if is_column_first { strategy } else { sys::BTMaxStrategyNumber + 1 - strategy };
                 Some(Box::new(move |value| {
-                    let (earliest, latest) = moments(value, base_type)?;
+                    let (earliest, latest) = moments(value, base_type, is_zone_known)?;
                     let (least, greatest) = match strategy {
                         sys::BTLessStrategyNumber => (i64::MIN, latest.saturating_sub(1)),
                         sys::BTLessEqualStrategyNumber => (i64::MIN, latest),
@@ -157,11 +171,14 @@ impl<'run> Conditions<'_, 'run> {
 }
 
 /// The earliest and the latest value of a column of this type that could count as equal to `value`.
-fn moments(value: Field, column_type: Oid) -> Option<(i64, i64)> {
+fn moments(value: Field, column_type: Oid, is_zone_known: bool) -> Option<(i64, i64)> {
     let value_type = Some(comparison::base_type(value.type_id())).filter(|id| comparison::is_moment(*id))?;
     let (moment, margin_us) = match (column_type, value_type) {
-        (sys::TIMESTAMPTZOID, _) => (comparison::as_timestamptz(value)?, 0),
-        (_, sys::TIMESTAMPTZOID) => (comparison::microseconds(value, value_type), ZONE_MARGIN_US),
+        _ if column_type == value_type => (comparison::microseconds(value, value_type), 0),
+        (sys::TIMESTAMPTZOID, _) if is_zone_known => (comparison::as_timestamptz(value)?, 0),
+        (sys::TIMESTAMPTZOID, _) | (_, sys::TIMESTAMPTZOID) => {
+            (comparison::microseconds(value, value_type), ZONE_MARGIN_US)
+        }
         _ => (comparison::microseconds(value, value_type), 0),
     };
     Some((moment.saturating_sub(margin_us), moment.saturating_add(margin_us)))

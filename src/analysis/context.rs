@@ -55,7 +55,7 @@ struct Last {
 
 static LAST: Local<Option<Last>> = Local::new(None);
 
-#[inline]
+#[inline(always)]
 pub fn current() -> Context {
     let (role, temporary_schema) = (xact::user().0, catalog::temporary_schema());
     let mut last = LAST.borrow();

@@ -24,6 +24,8 @@ pub struct Parts(u32, u32, &'static CStr);
 const RULES: Parts = Parts(2618, 2693, c"ev_class");
 const POLICIES: Parts = Parts(3256, 3258, c"polrelid");
 const TRIGGERS: Parts = Parts(2620, 2701, c"tgrelid");
+const TABLE_CONSTRAINTS: Parts = Parts(2606, 2665, c"conrelid");
+const INDEXES: Parts = Parts(2610, 2678, c"indrelid");
 const CHILDREN: Parts = Parts(2611, 2187, c"inhparent");
 const FOREIGN_OPTIONS: Parts = Parts(3118, 3119, c"ftrelid");
 pub const DOMAIN_CONSTRAINTS: Parts = Parts(2606, 2666, c"contypid");
@@ -244,17 +246,24 @@ impl Reader {
             self.note_unordered(|note| parts.of(id, |row| note(row.writer())));
         }
         if relation.relhastriggers {
-            self.note_unordered(|note| {
-                TRIGGERS.of(id, |row| {
-                    if tracked::is_tracking_function(row.oid(c"tgfoid")) {
-                        note(row.writer());
-                    }
-                });
-            });
+            self.read_tracking(id);
         }
         // Dropping a child that is no partition is announced for the child alone.
         if relation.relhassubclass && relation.relkind as u8 != sys::RELKIND_PARTITIONED_TABLE {
             catalog::children(id).into_iter().for_each(|child| self.listen(Topic::Relation(child)));
+        }
+    }
+
+    /// Which rows a plan scans can also rest on the table's constraints and unique indexes.
+    fn read_tracking(&mut self, id: Oid) {
+        let mut writers = Vec::new();
+        TRIGGERS.of(id, |row| writers.extend(tracked::is_tracking_function(row.oid(c"tgfoid")).then(|| row.writer())));
+        if !writers.is_empty() {
+            TABLE_CONSTRAINTS.of(id, |row| writers.push(row.writer()));
+            INDEXES.of(id, |row| {
+                writers.extend(row.get(c"indisunique").filter(|flag| flag.word().bool()).map(|_| row.writer()))
+            });
+            self.note_unordered(|note| writers.into_iter().for_each(note));
         }
     }
 

@@ -15,11 +15,13 @@ pub struct Relation {
     pub storage: u32,
     /// A row-security policy reads it.
     pub is_for_policy: bool,
+    /// A SQL function reads it.
+    pub(super) is_in_function: bool,
 }
 
 impl Relation {
     pub fn read(&self, rows: Rows) -> Option<Read> {
-        let Self { id, storage, is_for_policy } = *self;
+        let Self { id, storage, is_for_policy, .. } = *self;
         (storage != 0).then_some(Read { table: id.to_u32(), storage, rows, is_for_policy })
     }
 }

@@ -107,13 +107,15 @@ impl Observer {
 
     /// How closely to look at a run that has returned, if at all.
     pub fn see_return(&mut self, run: Run) -> Option<Scrutiny> {
-        if run.plan().is_parallel()
-            && self.analysis.footprint.traits.intersects(Traits::READS_IN_FUNCTION | Traits::OPAQUE)
-        {
-            self.findings.scanned.add(None);
+        // What a parallel worker's functions read is not seen.
+        if run.plan().is_parallel() {
+            let Footprint { traits, relations, .. } = &self.analysis.footprint;
+            let unseen =
+                relations.iter().filter(|relation| relation.is_in_function).map(|relation| (relation.id, None));
+            self.findings.scanned.add((!traits.contains(Traits::OPAQUE)).then(|| unseen.collect()));
         }
         let has_seen_side_effect = self.has_seen_side_effect();
-        self.findings.scanned.end_run().filter(|_| !has_seen_side_effect)
+        self.findings.scanned.end_run(run.plan()).filter(|_| !has_seen_side_effect)
     }
 
     pub fn see_rows(&mut self, rows: Option<RunRows>) {
@@ -184,7 +186,7 @@ impl Observer {
     }
 
     fn see_plan(&mut self, plan: Plan) {
-        self.findings.scanned.begin_run();
+        self.findings.scanned.begin_run(plan);
         self.see_reads(permissions::reads(plan));
         let footprint = &self.analysis.footprint;
         self.scanned.extend(plan.relations().filter(|id| footprint.relation(*id).is_none()));
@@ -211,6 +213,7 @@ impl Observer {
     pub fn complete(&mut self, row_types: impl Iterator<Item = Oid>) {
         let [called, looked_up, scanned] =
             [&mut self.called, &mut self.looked_up, &mut self.scanned].map(std::mem::take);
+        self.findings.scanned.give_up_runs_from(0);
         let known = self.analysis.clone();
         let Some(collector) = &self.collector else {
             // An immutable function may read a table of constants, as PostGIS does.

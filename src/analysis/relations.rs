@@ -12,8 +12,9 @@ const HEAP: Oid = Oid::from_u32(2);
 
 impl Collector {
     pub(super) fn read_relation(&mut self, root: Oid, with_children: bool) {
-        if self.in_function {
-            self.mark(Traits::READS_IN_FUNCTION);
+        // Which of a default partition's own partitions are pruned depends on its siblings.
+        if catalog::relation(root).is_some_and(|table| table.relispartition && table.relhassubclass) {
+            catalog::ancestors(root).into_iter().for_each(|id| _ = self.depend(Dependency::Relation(id)));
         }
         let mut pending = vec![root];
         while let Some(id) = pending.pop() {
@@ -62,7 +63,7 @@ impl Collector {
             self.mark(if self.in_policy { Traits::UNTRACKED_POLICY } else { Traits::empty() });
         }
         let storage = catalog::storage(&relation).filter(|_| is_tracked).unwrap_or(0);
-        self.add_relation(Relation { id, storage, is_for_policy: self.in_policy });
+        self.add_relation(Relation { id, storage, is_for_policy: self.in_policy, is_in_function: self.in_function });
         relation.relhassubclass
     }
 

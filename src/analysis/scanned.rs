@@ -1,14 +1,15 @@
 //! Which rows a computation has read, by the scans that its plans have run.
 //!
 //! A plan knows more than a query: views are flattened, policies applied, equalities carried across joins
-//! and partitions pruned. A table that was never scanned cannot have affected the result.
+//! and partitions pruned. A scan that never started cannot have affected the result.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::conditions::{Conditions, KEY_LIMIT};
 use super::tracked::TrackedColumn;
+use crate::pg::executor::Plan;
 use crate::pg::scans::Run;
-use crate::pg::{Oid, reports, subxact, xact};
+use crate::pg::{Oid, catalog, reports, subxact, xact};
 use crate::validity::Rows;
 
 /// Of a function's statements, only so many have their conditions looked at.
@@ -26,7 +27,7 @@ pub struct Scrutiny {
 
 /// This may run a user's functions, which the observer must hear of. `None` if the rows cannot be told.
 pub fn rows_read(run: Run, Scrutiny { reads_conditions, may_call }: Scrutiny) -> Option<RunRows> {
-    let run = run.scans()?;
+    let (mut left_out, run) = (run.relations_left_out(), run.scans()?);
     // Evaluating takes a subtransaction, which a parallel operation forbids.
     let reads_conditions = reads_conditions && !xact::in_parallel_mode();
     let tracked =
@@ -42,15 +43,19 @@ pub fn rows_read(run: Run, Scrutiny { reads_conditions, may_call }: Scrutiny) ->
     let keys: Option<Vec<_>> =
         tracked.iter().any(|columns| !columns.is_empty()).then(|| subxact::optional(find_keys)).flatten();
     let keys = keys.into_iter().flatten().chain(std::iter::repeat(None));
-    Some(run.scans.iter().map(|scan| scan.relation.id()).zip(keys).collect())
+    // The constraints of a tracked table are followed, so a table that is scanned elsewhere in the plan is safe.
+    let scanned: HashSet<Oid> = run.scans.iter().map(|scan| scan.relation.id()).collect();
+    left_out.retain(|id| !scanned.contains(id));
+    let whole = left_out.into_iter().flat_map(catalog::family).map(|id| (id, None));
+    Some(run.scans.iter().map(|scan| scan.relation.id()).zip(keys).chain(whole).collect())
 }
 
 #[derive(Default)]
 pub struct Scanned {
     /// `None` unless every read so far has been seen. A table has `None` if any row counts.
     tables: Option<BTreeMap<u32, Option<BTreeSet<u32>>>>,
-    /// The runs that have not returned. One that fails never does, and what it had read is not known.
-    depth: u32,
+    /// The address and the relations of each plan whose run has not returned. One that fails never does.
+    running: Vec<(usize, Vec<Oid>)>,
     statements: u32,
     has_changed_settings: bool,
 }
@@ -60,15 +65,24 @@ impl Scanned {
         Self { tables: is_wanted.then(BTreeMap::new), ..Self::default() }
     }
 
-    pub(super) fn begin_run(&mut self) {
-        self.depth += 1;
+    pub(super) fn begin_run(&mut self, plan: Plan) {
+        self.running.extend(self.tables.is_some().then(|| (plan.as_ptr().addr(), plan.relations().collect())));
     }
 
     /// `None` if there is no need to look at it.
-    pub(super) fn end_run(&mut self) -> Option<Scrutiny> {
-        (self.depth, self.statements) = (self.depth.checked_sub(1)?, self.statements.saturating_add(1));
-        let reads_conditions = self.depth == 0 || self.statements <= STATEMENT_LIMIT;
+    pub(super) fn end_run(&mut self, plan: Plan) -> Option<Scrutiny> {
+        let place = self.running.iter().rposition(|(address, _)| *address == plan.as_ptr().addr())?;
+        self.give_up_runs_from(place + 1);
+        self.running.pop();
+        self.statements = self.statements.saturating_add(1);
+        let reads_conditions = self.running.is_empty() || self.statements <= STATEMENT_LIMIT;
         self.tables.is_some().then_some(Scrutiny { reads_conditions, may_call: !self.has_changed_settings })
+    }
+
+    /// For runs whose errors a function has caught. What they had read is not known.
+    pub(super) fn give_up_runs_from(&mut self, place: usize) {
+        let failed: HashSet<Oid> = self.running.drain(place..).flat_map(|(_, relations)| relations).collect();
+        self.add(Some(failed.into_iter().flat_map(catalog::family).map(|id| (id, None)).collect()));
     }
 
     pub(super) fn note_side_effect(&mut self) {
@@ -88,7 +102,7 @@ impl Scanned {
 
     /// The rows of a table that the result may depend on.
     pub fn rows_of(&self, table: Oid) -> Vec<Rows> {
-        match self.tables.as_ref().filter(|_| self.depth == 0).map(|tables| tables.get(&table.to_u32())) {
+        match self.tables.as_ref().filter(|_| self.running.is_empty()).map(|tables| tables.get(&table.to_u32())) {
             Some(None) => Vec::new(),
             Some(Some(Some(keys))) => keys.iter().copied().map(Rows::WithKey).collect(),
             None | Some(Some(None)) => vec![Rows::All],

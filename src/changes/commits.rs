@@ -10,7 +10,7 @@ use super::tracking;
 use super::written::{WrittenRows, WrittenTable};
 use crate::pg::commit::{self, Handlers, WrittenTables};
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::{Local, Oid, catalog, preload, process, server_state, wal, xact};
+use crate::pg::{Local, Oid, catalog, preload, process, server_state, sys, wal, xact};
 use crate::validity::{Position, Read, Reason, Rows};
 
 /// Stands for the file of `cache_warm_list`, which only its own database knows.
@@ -63,7 +63,10 @@ fn announce(tables: WrittenTables, subjects: &mut Vec<Subject>, limit: usize) {
         };
         let table = WrittenTable { database, storage, rows };
         subjects.extend(table.subjects());
-        table.append_to(&mut note);
+        // A commit that has written only unlogged tables must not have to flush the log.
+        if relation.relpersistence as u8 == sys::RELPERSISTENCE_PERMANENT {
+            table.append_to(&mut note);
+        }
     }
     if !note.is_empty() && wal::serves_standbys() {
         wal::write_note(&note);

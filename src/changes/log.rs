@@ -78,6 +78,7 @@ impl Log {
     }
 
     /// A standby is not told who writes to the log, but one that follows replay knows whether anyone has.
+    #[inline(never)]
     pub fn may_have_grown(&self, cache: Cache) -> bool {
         let since = Position(cache.database.drained_position.load(SeqCst));
         Commits::get().is_none_or(|commits| {

@@ -16,7 +16,7 @@ const KEY_LIMIT: usize = 4096;
 #[derive(Default)]
 struct TableWrites {
     keys: HashSet<u32, FixedState>,
-    /// How many tracking triggers the table has.
+    /// The most tracking triggers that the table has had.
     trigger_count: usize,
     /// How many rows each trigger has seen in each subtransaction.
     firings: SmallVec<[(Oid, TransactionId, u64); 2]>,
@@ -46,7 +46,7 @@ pub fn note_write(firing: Firing) {
         return;
     }
     keys.into_iter().for_each(|key| _ = table.keys.insert(key));
-    table.trigger_count = trigger_count;
+    table.trigger_count = table.trigger_count.max(trigger_count);
     match table.firings.iter_mut().rev().take(trigger_count).find(|(trigger, xid, _)| (*trigger, *xid) == source) {
         Some((.., rows)) => *rows += 1,
         None => table.firings.push((source.0, source.1, 1)),

@@ -1,10 +1,14 @@
 //! What one transaction has written, and the note that tells standbys its keys.
 
 use super::clocks::Subject;
+use crate::analysis::hash;
 use crate::pg::Oid;
 
-/// Other programs may write records of the same kind.
-const NOTE_PREFIX: &[u8] = b"pgs1";
+/// Other programs may write records of the same kind, and another build may hash keys differently.
+fn note_prefix() -> [u8; 4] {
+    const FORMAT: i16 = 1;
+    (hash((FORMAT, Some(u32::MAX), i64::MAX, "pg_stampede")) as u32).to_ne_bytes()
+}
 
 pub struct WrittenTable {
     pub database: Oid,
@@ -32,7 +36,10 @@ impl WrittenTable {
     /// Adds the table to a note, if its keys are known.
     pub fn append_to(&self, note: &mut Vec<u8>) {
         if let WrittenRows::WithKeys(keys) = &self.rows {
-            note.extend_from_slice(if note.is_empty() { NOTE_PREFIX } else { &[] });
+            if note.is_empty() {
+                note.reserve(64);
+                note.extend(note_prefix());
+            }
             let head = [self.database.to_u32(), self.storage, keys.len() as u32];
             note.extend(head.iter().chain(keys).flat_map(|word| word.to_ne_bytes()));
         }
@@ -42,7 +49,7 @@ impl WrittenTable {
 /// The database, the file and the keys of each table in a note.
 pub fn read_note(note: &[u8]) -> impl Iterator<Item = (Oid, u32, Vec<u32>)> {
     let mut words =
-        note.strip_prefix(NOTE_PREFIX).unwrap_or_default().as_chunks().0.iter().copied().map(u32::from_ne_bytes);
+        note.strip_prefix(&note_prefix()).unwrap_or_default().as_chunks().0.iter().copied().map(u32::from_ne_bytes);
     std::iter::from_fn(move || {
         let (database, storage, count) = (words.next()?.into(), words.next()?, words.next()?);
         Some((database, storage, (0..count).map(|_| words.next()).collect::<Option<_>>()?))

@@ -231,12 +231,6 @@ pub fn has_own_snapshot() -> bool {
     isolation() != Isolation::ReadCommitted
 }
 
-/// Holds the locks that a transaction with one snapshot would have on tables that it has read. A hit takes
-/// none and a computation's are released, so a TRUNCATE could change its next read.
-pub fn keep_repeatable(tables: impl Iterator<Item = Oid>) {
-    tables.take_while(|_| has_own_snapshot()).for_each(lock::hold_as_reader);
-}
-
 #[inline]
 fn has_temporary_schema() -> bool {
     catalog::temporary_schema() != Oid::INVALID
@@ -254,7 +248,9 @@ pub fn find_obstacle<'a>(
     match footprint.stateful_function {
         Some(function) => Some(Reason::Stateful(function.to_u32())),
         // TRUNCATE and the like ignore snapshots.
-        None if isolation() == Isolation::RepeatableRead && recent_writers.iter().copied().any(snapshot::misses) => {
+        None if isolation() == Isolation::RepeatableRead
+            && (snapshot::is_from_the_past() || recent_writers.iter().copied().any(snapshot::misses)) =>
+        {
             Some(Reason::OlderSnapshot)
         }
         None if !xact::has_id() && !footprint.traits.may_see_unmarked_writes() => None,

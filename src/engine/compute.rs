@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::call::{self, Call};
+use super::call::Call;
 use super::nesting;
 use crate::analysis::{Findings, Observer, SideEffects, Statement};
 use crate::changes::{self, Server};
@@ -96,7 +96,6 @@ fn complete_basis(basis: &mut Basis<Details>, call: &Call, findings: &Findings) 
 pub fn run(call: &Call, purpose: Purpose) -> (Result<Output, Error>, Provenance) {
     let basis = begin_basis(call, purpose.name.is_some());
     let began_at = basis.timing.began_at;
-    call::keep_repeatable(call.analysis.footprint.relation_ids());
     purpose.name.inspect(|_| step(c"started"));
     let parsed = call.request.parsed.as_ref();
     let is_in_place = parsed.is_some() && !process::is_worker();
@@ -178,9 +177,6 @@ pub fn run(call: &Call, purpose: Purpose) -> (Result<Output, Error>, Provenance)
     purpose.name.inspect(|_| step(c"computed"));
     basis.details.policy_rows = policy_rows;
     complete_basis(&mut basis, call, &findings);
-    if outcome.is_ok() {
-        call::keep_repeatable(findings.observation.iter().flat_map(|seen| seen.footprint.relation_ids()));
-    }
     // A function may have caught the refusal, or put an error of its own in its place.
     let refusal = findings.side_effect.clone().filter(|_| !is_in_place);
     let output = match (outcome, refusal) {

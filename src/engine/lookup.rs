@@ -9,8 +9,8 @@ use super::call::{self, Call, Target};
 use super::nesting;
 use crate::analysis::{self, Observation};
 use crate::changes::{self, Server};
-use crate::pg::permissions::Read;
-use crate::pg::{random, xact};
+use crate::pg::permissions::{self, Read};
+use crate::pg::{Oid, random, xact};
 use crate::policy::freshness::Timing;
 use crate::policy::refresh;
 use crate::result::Delivery;
@@ -97,7 +97,7 @@ pub fn find_intact(call: &Call, target: &Target, name: &Name) -> Option<Found> {
     found.verdict.is_intact().then_some(found)
 }
 
-#[inline]
+#[inline(always)]
 fn is_due_early(call: &Call, timing: &Timing) -> bool {
     let (options, draw) = (&call.options, || 1.0 - random::draw::<f64>());
     let left_us = timing.expires_at(options) - call.began_at;
@@ -146,7 +146,7 @@ impl Found {
     pub fn renew(&mut self, call: &Call, target: &Target) -> bool {
         let Verdict::Renew(position) = self.verdict else { return false };
         let old = *self.entry.metadata();
-        let new = &mut self.entry.header.metadata;
+        let new = &mut Rc::make_mut(&mut self.entry.header).metadata;
         let began_at = call.began_at.max(old.basis.timing.began_at);
         (new.basis.timing.began_at, new.basis.timing.as_of, new.basis.position) = (began_at, began_at, position);
         new.expires_at = new.basis.timing.expires_at(&call.options);
@@ -166,6 +166,20 @@ impl Found {
             let is_current = call.options.invalidate_on_write || call::has_own_snapshot();
             nesting::pass_outward(&self.entry.basis(), is_current, self.entry.labels().iter());
         }
+    }
+
+    /// The relations that a caller must lock as the query would have, and then look again. Most need none.
+    #[inline]
+    pub fn relations_to_lock(&self) -> Option<Vec<Oid>> {
+        let is_needed = (call::has_own_snapshot() || permissions::are_hooked()) && self.verdict.is_usable();
+        is_needed.then(|| {
+            let partitions =
+                self.entry.basis().details.reads().map(|read| read.table.into()).filter(|_| call::has_own_snapshot());
+            let mut relations: Vec<Oid> =
+                self.permissions().iter().map(|read| read.relation).chain(partitions).collect();
+            relations.dedup();
+            relations
+        })
     }
 
     /// What permission hooks were shown when it was computed.

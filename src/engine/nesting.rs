@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use super::call;
 use crate::analysis::{self, Observer};
 use crate::fault::Fault;
 use crate::pg::events::{self, Event};
-use crate::pg::{Local, error};
+use crate::pg::{Local, error, lock};
 use crate::policy::options::Options;
 use crate::store::{Label, Name};
 use crate::validity::{Basis, Details, Encoded};
@@ -84,6 +85,12 @@ fn on_event(event: Event) {
     {
         with_observer(|observer| observer.see_stateful(function));
         Fault::TiedToConnection.raise();
+    }
+    // The rollback of a computation would release its locks, and a TRUNCATE could then change a repeatable read.
+    if let Event::Executing(plan) = event
+        && call::has_own_snapshot()
+    {
+        plan.relations().for_each(lock::hold_past_rollback);
     }
     if let Event::Executed(run) = event
         && let Some(scrutiny) = with_observer(|observer| observer.see_return(run)).flatten()

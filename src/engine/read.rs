@@ -8,7 +8,7 @@ use super::publish::Computed;
 use super::report::{self, Status, fail};
 use super::{refresh, serve};
 use crate::pg::output::ClientOutput;
-use crate::pg::{Error, clock, lock, permissions, random};
+use crate::pg::{Error, clock, lock, random, watch};
 use crate::policy::refresh::{WORKER_COST_US, backoff_us};
 use crate::request::Request;
 use crate::result::{self, Answer, Delivery};
@@ -23,7 +23,7 @@ const LASTING_FAILURES: u32 = 4;
 #[inline]
 pub fn read(request: &Request, form: Form, output: Option<ClientOutput>) -> Answer {
     let began_at = clock::now_us();
-    let mut miss = Miss::default();
+    let (mut miss, mut locked) = (Miss::default(), Vec::new());
     // What to raise unless an old result may stand in for it.
     let mut failure: Option<(Error, Reason)> = None;
     loop {
@@ -44,6 +44,11 @@ pub fn read(request: &Request, form: Form, output: Option<ClientOutput>) -> Answ
                 return failure.map_or_else(|| serve::uncached(call, form, *reason), |(error, _)| fail(error));
             }
         };
+        if let Some(relations) = found.as_ref().and_then(Found::relations_to_lock).filter(|wanted| *wanted != locked) {
+            relations.iter().copied().for_each(lock::hold_as_reader);
+            locked = relations;
+            continue;
+        }
         let verdict = found.as_ref().map(|found| found.verdict);
         if let Some(found) = &mut found
             && let Some(serving) =
@@ -139,8 +144,12 @@ pub fn peek(request: &Request, form: Form) -> Option<Answer> {
         (_, Verdict::Stale) => (Status::Stale, Some(Reason::Expired)),
         _ => return missed(Status::Miss, lookup::miss_reason(Some(found))),
     };
-    if permissions::are_hooked() && !found.permissions().iter().all(|read| lock::try_hold_as_reader(read.relation)) {
-        return missed(Status::Miss, Reason::Locked);
+    if let Some(relations) = found.relations_to_lock() {
+        let is_locked = relations.into_iter().all(lock::try_hold_as_reader);
+        watch::receive();
+        if !(is_locked && call.fingerprint.is_some_and(|fingerprint| call.analysis.is_unchanged(fingerprint))) {
+            return missed(Status::Miss, Reason::Locked);
+        }
     }
     Some(serve::stored(&call, &target, found, form, None, status, reason))
 }

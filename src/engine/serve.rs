@@ -1,12 +1,12 @@
 //! The three ways in which a call gets its answer: stored, just computed, or run uncached.
 
-use super::call::{self, Call, Target};
+use super::call::{Call, Target};
 use super::compute::{self, Output, Purpose};
 use super::lookup::Found;
 use super::publish::{Computed, Outcome};
 use super::report::{Status, fail};
 use crate::config;
-use crate::pg::{datum, guc, lock, permissions};
+use crate::pg::{datum, guc, permissions};
 use crate::result::{self, Answer, Delivery, Forms, Rows};
 use crate::store::{Counter, Form, Labels};
 use crate::validity::{Reason, Traits};
@@ -24,9 +24,6 @@ pub fn stored(
     let (entries, entry, timing) = (target.cache.entries(), &found.entry, found.timing());
     if permissions::are_hooked() {
         show_to_permission_hooks(call, found);
-    }
-    if call::has_own_snapshot() {
-        call::keep_repeatable(entry.basis().details.reads().map(|read| read.table.into()));
     }
     let hits = entries.count_hit(&target.name, entry, call.began_at);
     target.cache.count(Counter::TimeSavedUs, timing.delta_us as u64);
@@ -49,7 +46,6 @@ pub fn stored(
 #[cold]
 fn show_to_permission_hooks(call: &Call, found: &Found) {
     let reads = found.permissions();
-    reads.iter().for_each(|read| lock::hold_as_reader(read.relation));
     let text = datum::c_string(call.request.query);
     permissions::show_to_hooks(&reads, &text, call.params.to_list(), found.entry.metadata().rows);
 }

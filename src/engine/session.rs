@@ -77,7 +77,7 @@ impl Session {
     }
 
     /// With every committed invalidation applied. `None` if there is no shared memory to be had.
-    #[inline]
+    #[inline(always)]
     pub fn cache(&self) -> Option<Cache> {
         let cache = self.cache.get().or_else(|| self.attach())?;
         cache.store.follow_configuration();
@@ -89,12 +89,11 @@ impl Session {
 
     /// Takes effect for others when this transaction commits, or at once on a standby.
     pub fn invalidate(&self, selector: Label, is_soft: bool) {
-        let (mut selectors, mut done) = (vec![selector], 0);
-        // A write through a parent may have reached any of its children.
-        while let Some(&Label::Relation(parent)) = selectors.get(done) {
-            selectors.extend(catalog::children(parent).into_iter().map(Label::Relation));
-            done += 1;
-        }
+        let selectors = match selector {
+            // A write through a parent may have reached any of its children.
+            Label::Relation(parent) => catalog::family(parent).into_iter().map(Label::Relation).collect(),
+            _ => vec![selector],
+        };
         if !xact::in_recovery() {
             return self.log.append(|| self.cache_or_raise(), &selectors, is_soft);
         }

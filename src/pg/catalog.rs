@@ -60,6 +60,22 @@ pub fn storage(table: &sys::FormData_pg_class) -> Option<u32> {
     Some(table.relfilenode.to_u32()).filter(|storage| is_shared && *storage != 0)
 }
 
+/// The relation and all that inherit from it.
+pub fn family(root: Oid) -> Vec<Oid> {
+    let (mut members, mut done) = (vec![root], 0);
+    while let Some(&parent) = members.get(done) {
+        members.extend(children(parent));
+        done += 1;
+    }
+    members
+}
+
+/// The tables that a partition is part of.
+pub fn ancestors(partition: Oid) -> Vec<Oid> {
+    // SAFETY: the call gives a list of oids.
+    unsafe { super::node::oids(super::ffi::get_partition_ancestors(partition)) }
+}
+
 pub fn is_domain_over_rows(id: Oid) -> bool {
     // SAFETY: a catalog lookup.
     let is_row_type = unsafe { sys::type_is_rowtype(id) };

@@ -1,7 +1,7 @@
 //! How a type's values are hashed and ordered.
 
 use super::value::Field;
-use super::{Oid, datum, ffi, sys};
+use super::{Oid, catalog, datum, ffi, sys};
 
 /// A column's hash function, by its type's default operator class.
 #[derive(Clone, Copy)]
@@ -13,7 +13,9 @@ pub struct Hasher {
 }
 
 impl Hasher {
+    /// `None` also for a type with rows in it, since a change to their columns could make hashing fail.
     pub fn new(type_id: Oid, collation: Oid) -> Option<Self> {
+        (!has_rows(type_id)).then_some(())?;
         // SAFETY: the type cache gives an entry or raises.
         let entry = unsafe { &mut *sys::lookup_type_cache(type_id, sys::TYPECACHE_HASH_PROC_FINFO as i32) };
         (entry.hash_proc != Oid::INVALID).then_some(Self {
@@ -31,6 +33,12 @@ impl Hasher {
         unsafe { ffi::FunctionCall1Coll(self.function, self.collation, value.datum) }.value() as u32
     }
 
+    /// `None` unless the column is a `boolean`.
+    pub fn hash_truth(self, truth: bool) -> Option<u32> {
+        // SAFETY: the type is checked.
+        (self.type_id == sys::BOOLOID).then(|| self.hash(unsafe { Field::new(truth.into(), sys::BOOLOID) }))
+    }
+
     /// If `operator` under `collation` is an equality whose equal values hash alike, what hashes its other
     /// operand. The caller gives that only values which the operator takes.
     pub fn for_other_operand(
@@ -46,12 +54,17 @@ impl Hasher {
             let (own, other) = if is_column_first { (first, second) } else { (second, first) };
             // Under every deterministic collation, equal strings are equal bytes.
             let compares_bytes = |id: Oid| id != Oid::INVALID && sys::get_collation_isdeterministic(id);
-            let is_same_equality = collation == self.collation
-                || (super::catalog::is_built_in(own) && compares_bytes(collation) && compares_bytes(self.collation));
+            let is_same_equality = (collation == self.collation && (own == other || collation == Oid::INVALID))
+                || (catalog::is_built_in(own) && compares_bytes(collation) && compares_bytes(self.collation));
             (own == (*self.function).fn_oid && is_same_equality)
                 .then_some(move |value: Field| sys::OidFunctionCall1Coll(other, collation, value.datum).value() as u32)
         }
     }
+}
+
+fn has_rows(type_id: Oid) -> bool {
+    let is_row = || catalog::data_type(type_id).is_some_and(|found| found.typtype as u8 == sys::TYPTYPE_COMPOSITE);
+    !catalog::is_built_in(type_id) && (is_row() || catalog::component_types(type_id).into_iter().any(has_rows))
 }
 
 pub fn base_type(type_id: Oid) -> Oid {
@@ -80,10 +93,9 @@ pub fn microseconds(value: Field, base_type: Oid) -> i64 {
     if base_type == sys::DATEOID { i64::from(value.word().int4()).saturating_mul(DAY_US) } else { value.word().int8() }
 }
 
-/// What a value stands for when it is compared with a `timestamptz` in the session's time zone.
+/// What a `date` or `timestamp` stands for when it is compared with a `timestamptz` in the session's time zone.
 pub fn as_timestamptz(value: Field) -> Option<i64> {
     let cast = match base_type(value.type_id) {
-        sys::TIMESTAMPTZOID => return Some(value.word().int8()),
         sys::DATEOID => sys::F_TIMESTAMPTZ_DATE,
         sys::TIMESTAMPOID => sys::F_TIMESTAMPTZ_TIMESTAMP,
         _ => return None,

@@ -86,7 +86,9 @@ impl<'tree> Plan<'tree> {
         // SAFETY: the range table is part of the plan.
         let entries =
             node::items(unsafe { Node::new(self.fields().rtable) }).filter_map(Node::get::<sys::RangeTblEntry>);
-        entries.filter(|entry| entry.rtekind == sys::RTEKind::RTE_RELATION).map(|entry| entry.relid)
+        entries
+            .filter(|entry| entry.relid != Oid::INVALID && entry.rtekind != sys::RTEKind::RTE_NAMEDTUPLESTORE)
+            .map(|entry| entry.relid)
     }
 }
 

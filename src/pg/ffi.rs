@@ -47,6 +47,7 @@ guarded! {
     fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, argument: Datum) -> Datum;
     fn OidInputFunctionCall(function: Oid, text: *mut c_char, io_param: Oid, typmod: i32) -> Datum;
     fn to_json(call: FunctionCallInfo) -> Datum;
+    fn get_partition_ancestors(partition: Oid) -> *mut List;
     fn find_inheritance_children(parent: Oid, lock: c_int) -> *mut List;
     fn enable_timeout_after(id: raw::TimeoutId, delay_ms: c_int);
 }

@@ -77,7 +77,17 @@ pub fn hold_as_reader(relation: Oid) {
     unsafe { sys::LockRelationOid(relation, sys::AccessShareLock as i32) }
 }
 
-/// The same, unless that would mean waiting.
+/// Keeps a reader's lock until the transaction ends, even if the current subtransaction is rolled back.
+pub fn hold_past_rollback(relation: Oid) {
+    // SAFETY: after an error, the abort restores the resource owner.
+    unsafe {
+        let inner = std::ptr::replace(&raw mut sys::CurrentResourceOwner, sys::TopTransactionResourceOwner);
+        hold_as_reader(relation);
+        sys::CurrentResourceOwner = inner;
+    }
+}
+
+/// Like [`hold_as_reader`], unless that would mean waiting.
 pub fn try_hold_as_reader(relation: Oid) -> bool {
     // SAFETY: a valid lock mode; the relation need not exist.
     unsafe { sys::ConditionalLockRelationOid(relation, sys::AccessShareLock as i32) }

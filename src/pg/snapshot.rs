@@ -1,6 +1,6 @@
 //! Snapshots: which transactions a statement sees.
 
-use super::{sys, xact};
+use super::{Local, sys, xact};
 
 /// The active snapshot, until it is dropped. Drop them in the reverse order of their making.
 pub struct Pushed(());
@@ -48,8 +48,22 @@ unsafe fn push_for_command(command: sys::CommandId) {
     }
 }
 
+/// The highest that [`is_recent`] has gone by.
+static HIGHEST_XMIN: Local<u64> = Local::new(0);
+
+/// Whether the transaction has imported a snapshot so old that earlier answers of [`is_recent`] do not hold for it.
+pub fn is_from_the_past() -> bool {
+    // SAFETY: a backend has one thread.
+    widen(unsafe { sys::TransactionXmin }, Snapshot::next_id()) < HIGHEST_XMIN.get()
+}
+
 /// Whether a snapshot that this backend holds or will take could miss the transaction that wrote a row.
 pub fn is_recent(writer: sys::TransactionId) -> bool {
+    // SAFETY: a backend has one thread.
+    let (xmin, highest) = (unsafe { sys::TransactionXmin }, HIGHEST_XMIN.get());
+    if u32::from(xmin) != highest as u32 {
+        HIGHEST_XMIN.set(highest.max(widen(xmin, Snapshot::next_id())));
+    }
     // SAFETY: no preconditions. A frozen row keeps an id that may seem to lie in the future.
     unsafe {
         let next = || (sys::ReadNextFullTransactionId().value as u32).into();

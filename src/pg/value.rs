@@ -111,7 +111,7 @@ impl<'a> Field<'a> {
     }
 
     /// Panics unless it is `text` or `bytea`.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> &'a [u8] {
         assert!(matches!(self.type_id, sys::TEXTOID | sys::BYTEAOID), "a value is neither text nor bytea");
         // SAFETY: the type was checked.

@@ -47,7 +47,7 @@ impl<'call> Delivery<'call> {
     /// Sends the entry's body, if that is what the client is to get.
     #[inline]
     pub fn send(self, entry: &Entry) -> Option<Answer> {
-        match entry.header {
+        match *entry.header {
             Header { layout: Some(_), .. } => self.output.replay(entry.body()),
             Header { form: Form::Json, .. } => self.output.send_json(entry.body()),
             _ => return None,

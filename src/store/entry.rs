@@ -114,8 +114,6 @@ pub struct Header {
     pub has_messages: bool,
     /// The body is in place of a form or layout that is not stored.
     pub(super) is_substitute: bool,
-    /// It is the memo's, which has counted this read as a hit already.
-    pub(super) is_counted: bool,
     pub(super) body_len: u32,
     pub(super) labels_len: u32,
     pub(super) stripe: u32,
@@ -123,7 +121,9 @@ pub struct Header {
 
 /// A private copy of an entry.
 pub struct Entry {
-    pub header: Header,
+    pub header: Rc<Header>,
+    /// It is the memo's, which has counted this read as a hit already.
+    pub(super) is_counted: bool,
     /// The body, the labels and the appendix.
     pub(super) bytes: Rc<Vec<u8>>,
 }

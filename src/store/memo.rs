@@ -22,7 +22,7 @@ const TURNOVER_US: i64 = 5_000_000;
 
 struct Kept {
     name: Name,
-    header: Header,
+    header: Rc<Header>,
     bytes: Rc<Vec<u8>>,
     unreported_hits: u64,
     reported_at: i64,
@@ -30,7 +30,7 @@ struct Kept {
 
 impl Kept {
     fn size(&self) -> usize {
-        2 * size_of::<Self>() + self.name.bytes.len() + self.bytes.len()
+        2 * size_of::<Self>() + size_of::<Header>() + self.name.bytes.len() + self.bytes.len()
     }
 
     fn report(&mut self, entries: Entries, now: i64) {
@@ -79,7 +79,7 @@ pub fn recall(entries: Entries, name: &Name, form: Form, layout: Option<Layout>,
     if now - copy.reported_at > REPORT_EVERY_US {
         copy.report(entries, now);
     }
-    Some(Entry { header: copy.header, bytes: copy.bytes.clone() })
+    Some(Entry { header: copy.header.clone(), is_counted: true, bytes: copy.bytes.clone() })
 }
 
 pub fn offer(entries: Entries, name: &Name, entry: &Entry, hits: u64, now: i64) {
@@ -96,7 +96,7 @@ pub fn offer(entries: Entries, name: &Name, entry: &Entry, hits: u64, now: i64) 
         memo.forget(entries, slot, now);
         let copy = Kept {
             name: name.clone(),
-            header: Header { is_counted: true, ..entry.header },
+            header: entry.header.clone(),
             bytes: entry.bytes.clone(),
             unreported_hits: 0,
             reported_at: now,

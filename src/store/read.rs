@@ -37,7 +37,6 @@ impl Entries {
             stored_forms: Form::ALL.map(|form| !node.body(form).is_empty()),
             has_messages: !node.head.messages.get().is_empty(),
             is_substitute: (form, layout) != (wanted, wanted_layout),
-            is_counted: false,
             body_len: body_len as u32,
             labels_len: labels.len() as u32,
             stripe: self.stripe(name.hash).load(SeqCst),
@@ -47,7 +46,7 @@ impl Entries {
         // SAFETY: the shard is locked.
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| &contents[std::mem::take(&mut skipped)..]);
         pieces.chain([labels, appendix]).for_each(|piece| bytes.extend_from_slice(piece));
-        Some(Entry { header, bytes: bytes.into() })
+        Some(Entry { header: header.into(), is_counted: false, bytes: bytes.into() })
     }
 
     pub fn metadata(&self, name: &Name) -> Option<Metadata> {
@@ -57,7 +56,7 @@ impl Entries {
     /// Notes that `entry` was served. Returns its hits so far, or zero if it came from the memo.
     #[inline]
     pub fn count_hit(&self, name: &Name, entry: &Entry, now: i64) -> u64 {
-        if entry.header.is_counted {
+        if entry.is_counted {
             return 0;
         }
         let hits = self.add_hits(name, 1, now);

@@ -45,8 +45,6 @@ bitflags::bitflags! {
         const DOMAIN_CHECK = 1 << 19;
         /// Reads a system catalog as a table.
         const CATALOG = 1 << 20;
-        /// A SQL function reads a table, which it may do unseen in a parallel worker.
-        const READS_IN_FUNCTION = 1 << 21;
     }
 }
 

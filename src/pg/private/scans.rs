@@ -14,7 +14,7 @@ use crate::pg::executor::Plan;
 use crate::pg::node::{self, Node};
 use crate::pg::trigger::OpenRelation;
 use crate::pg::value::Field;
-use crate::pg::{error, sys};
+use crate::pg::{Oid, catalog, error, sys};
 
 /// A query whose run has just returned.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub struct Run<'run>(pub(super) &'run sys::QueryDesc);
 pub struct Scan<'run> {
     pub relation: OpenRelation<'run>,
     /// Lists of conditions. A row that fails one has no effect on the scan's result.
-    conditions: [Option<Node<'run>>; 2],
+    conditions: [Option<Node<'run>>; 3],
     /// For an index-only scan, what its columns stand for.
     index_columns: Option<Node<'run>>,
 }
@@ -39,6 +39,42 @@ impl<'run> Run<'run> {
     pub fn plan(self) -> Plan<'run> {
         // SAFETY: a running query has a plan.
         unsafe { Plan::borrowed(self.0.plannedstmt) }
+    }
+
+    /// The relations that the planner has left out on other grounds than the bounds of partitions, such as a
+    /// constraint. A partitioned table among them stands for all its partitions.
+    pub fn relations_left_out(self) -> Vec<Oid> {
+        use sys::NodeTag::*;
+        // SAFETY: the tags name the structures, and the lists hold what the planner puts there.
+        unsafe {
+            let planned = &*self.0.plannedstmt;
+            let parents =
+                node::pointers::<sys::AppendRelInfo>(planned.appendRelations).map(|child| (*child).parent_relid);
+            let mut used: HashSet<_, RandomState> = parents.collect();
+            let mut pending: Vec<*mut sys::Plan> = node::pointers(planned.subplans).chain([planned.planTree]).collect();
+            while let Some(pointer) = pending.pop() {
+                let Some(plan) = pointer.as_ref() else { continue };
+                pending.extend([plan.lefttree, plan.righttree]);
+                match plan.type_ {
+                    T_Append => {
+                        pending.extend(node::pointers::<sys::Plan>((*pointer.cast::<sys::Append>()).appendplans))
+                    }
+                    T_MergeAppend => {
+                        pending.extend(node::pointers::<sys::Plan>((*pointer.cast::<sys::MergeAppend>()).mergeplans))
+                    }
+                    T_SubqueryScan => pending.push((*pointer.cast::<sys::SubqueryScan>()).subplan),
+                    T_SeqScan | T_IndexScan | T_IndexOnlyScan | T_BitmapHeapScan => {
+                        _ = used.insert((*pointer.cast::<sys::Scan>()).scanrelid)
+                    }
+                    _ => {}
+                }
+            }
+            let entries = (1..).zip(node::pointers::<sys::RangeTblEntry>(planned.rtable));
+            entries
+                .filter(|(index, entry)| (**entry).relid != Oid::INVALID && !used.contains(index))
+                .map(|(_, entry)| (*entry).relid)
+                .collect()
+        }
     }
 
     /// Those that have run, here or perhaps in a parallel worker. `None` if an extension's node may read tables.
@@ -92,9 +128,16 @@ impl<'run> Scan<'run> {
                 }
                 _ => return None,
             };
+            // The planner leaves out the conditions that a partial index implies.
+            let index = match (*plan).type_ {
+                T_IndexScan => (*state.cast::<sys::IndexScanState>()).iss_RelationDesc,
+                T_IndexOnlyScan => (*state.cast::<sys::IndexOnlyScanState>()).ioss_RelationDesc,
+                _ => ptr::null_mut(),
+            };
+            let predicate = if index.is_null() { ptr::null_mut() } else { sys::RelationGetIndexPredicate(index) };
             Some(Self {
                 relation: OpenRelation(&*(*state.cast::<sys::ScanState>()).ss_currentRelation),
-                conditions: [Node::new(by_index), Node::new((*plan).qual)],
+                conditions: [Node::new(by_index), Node::new((*plan).qual), Node::new(predicate)],
                 index_columns: Node::new(index_columns),
             })
         }
@@ -107,7 +150,9 @@ impl<'run> Scan<'run> {
     /// The number of the table's column that an operand of a condition is, if it is one.
     pub fn column(&self, operand: Node<'run>) -> Option<i16> {
         let variable = operand.without_relabelling().get::<sys::Var>()?;
-        let Some(columns) = self.index_columns else { return Some(variable.varattno) };
+        let Some(columns) = self.index_columns.filter(|_| variable.varno == sys::INDEX_VAR) else {
+            return Some(variable.varattno);
+        };
         let indexed = node::items(Some(columns)).nth(usize::try_from(variable.varattno - 1).ok()?)?;
         Some(indexed.get::<sys::TargetEntry>()?.expression()?.without_relabelling().get::<sys::Var>()?.varattno)
     }
@@ -117,7 +162,7 @@ impl<'run> Scans<'run> {
     /// The value of an expression that had one value for the whole run, in the current memory context.
     /// Unless it `may_call` functions that are not immutable, one that has them gives `None` too.
     pub fn evaluate(&self, expression: Node<'run>, may_call: bool) -> Option<Option<Field<'run>>> {
-        let mut pending = vec![expression];
+        let (mut pending, mut has_param, mut calls_user) = (vec![expression], false, false);
         // SAFETY: an expression of the plan, which refers to nothing but parameters that have their values.
         unsafe {
             while let Some(node) = pending.pop() {
@@ -126,15 +171,19 @@ impl<'run> Scans<'run> {
                         && (*self.executor.es_param_exec_vals.add(id as usize)).execPlan.is_null()
                 };
                 match node.get::<sys::Param>() {
-                    Some(param) if param.paramkind == sys::ParamKind::PARAM_EXTERN || is_set(param.paramid) => {}
+                    Some(param) if param.paramkind == sys::ParamKind::PARAM_EXTERN || is_set(param.paramid) => {
+                        has_param = true
+                    }
                     None if !matches!(node.tag(), sys::NodeTag::T_Var | sys::NodeTag::T_SubPlan) => {
-                        node.append_children(&mut pending)
+                        calls_user |= !node.functions().into_iter().all(catalog::is_built_in);
+                        node.append_children(&mut pending);
                     }
                     _ => return None,
                 }
             }
             let may_vary = if may_call { sys::contain_volatile_functions } else { sys::contain_mutable_functions };
-            (!may_vary(expression.as_ptr())).then_some(())?;
+            // The planner has run a stable function of constants for its estimates. With a parameter, the query may never have.
+            (!(may_vary(expression.as_ptr()) || (has_param && calls_user))).then_some(())?;
             let context = &mut *sys::CreateStandaloneExprContext();
             (context.ecxt_param_list_info, context.ecxt_param_exec_vals) =
                 (self.executor.es_param_list_info, self.executor.es_param_exec_vals);

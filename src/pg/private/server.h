@@ -14,9 +14,11 @@ _Static_assert(PG_VERSION_NUM / 10000 == EXPECTED_MAJOR, "the headers are those 
 // bind: pg_parse_query pg_analyze_and_rewrite_varparams pg_analyze_and_rewrite_withcb pg_plan_query
 
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "utils/inval.h"
 // bind: GetTempNamespaceState fetch_search_path_array find_inheritance_children AcceptInvalidationMessages
+// bind: get_partition_ancestors
 
 #include "executor/executor.h"
 #include "executor/functions.h"
