@@ -1,10 +1,12 @@
 //! Many connections read checked values from a cache far too small, while faults are injected.
+//! With preloading, others make exact calls on tracked tables, on the primary and on a standby.
 //!
 //! The seed fixes what each connection asks for and which faults come, but not how they interleave.
 
 mod changes;
 mod connection;
 mod faults;
+mod ledger;
 mod readers;
 
 use std::collections::{BTreeMap, HashMap};
@@ -43,6 +45,8 @@ pub type Tally = BTreeMap<String, u64>;
 pub struct Report {
     /// Checked calls, by status. Those of an interrupted statement are left out.
     pub calls: Tally,
+    /// Checked calls on the tracked tables, by kind of reader and status.
+    pub exact_calls: Tally,
     /// Signals that reached a process.
     pub faults: Tally,
     pub changes: Tally,
@@ -75,6 +79,11 @@ impl Soak {
         let mut cluster = self.start_cluster();
         let mut db = cluster.connect();
         db.run(include_str!("soak/schema.sql"));
+        let standby = self.is_preloaded.then(|| {
+            db.run(include_str!("soak/ledger.sql"));
+            cluster.start_standby()
+        });
+        let standby_server = standby.as_ref().map(|standby| standby.client_config(crate::SUPERUSER, crate::DATABASE));
         let capacity_when_new = capacity(&mut db);
         let run = &Run {
             soak: self,
@@ -92,6 +101,12 @@ impl Soak {
             }
             scope.spawn(|| run.take_part(CONNECTIONS, |random| changes::write(run, random)));
             scope.spawn(|| run.take_part(CONNECTIONS + 1, |random| changes::administer(run, random)));
+            if let Some(standby) = &standby_server {
+                scope.spawn(|| run.take_part(CONNECTIONS + 3, |random| ledger::write(run, random)));
+                for (number, reader) in (CONNECTIONS + 4..).zip(ledger::READERS.repeat(2)) {
+                    scope.spawn(move || run.take_part(number, |random| ledger::read(run, standby, reader, random)));
+                }
+            }
             run.take_part(CONNECTIONS + 2, |random| faults::inject(run, &mut cluster, random));
         });
 
@@ -99,6 +114,10 @@ impl Soak {
         let mut db = cluster.connect();
         report.evictions = db.integer("SELECT evictions FROM cache_stats");
         assert_nothing_is_left(&mut db);
+        if let Some(standby) = standby {
+            standby.wait_for_replay_of(&cluster);
+            assert_nothing_is_left(&mut standby.connect());
+        }
         db.run("ALTER SYSTEM RESET pg_stampede.max_memory");
         cluster.reload();
         report.capacity = [capacity_when_new, capacity(&mut db)];
@@ -114,6 +133,9 @@ impl Soak {
         builder
             .setting("pg_stampede.max_memory", INITIAL_MEMORY)
             .setting("statement_timeout", &format!("{}s", 2 * PATIENCE.as_secs()))
+            // A standby's readers are never cancelled, and it returns soon after a kill on the primary.
+            .setting("max_standby_streaming_delay", "-1")
+            .setting("wal_retrieve_retry_interval", "100ms")
             .setting("log_error_verbosity", "terse")
             .start()
     }
@@ -170,7 +192,12 @@ fn capacity(db: &mut Session) -> i64 {
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for (title, tally) in [("calls checked", &self.calls), ("faults", &self.faults), ("changes", &self.changes)] {
+        for (title, tally) in [
+            ("calls checked", &self.calls),
+            ("exact calls checked", &self.exact_calls),
+            ("faults", &self.faults),
+            ("changes", &self.changes),
+        ] {
             writeln!(out, "{title:<32}{:>12}", tally.values().sum::<u64>())?;
             for (name, count) in tally {
                 writeln!(out, "  {name:<30}{count:>12}")?;

@@ -23,5 +23,10 @@ fn every_value_is_right_under_faults_with_or_without_preloading() {
         assert_counted(&report.calls, &["hit", "miss"]);
         assert_counted(&report.faults, &["cancel", "terminate", "kill"]);
         assert_counted(&report.changes, &["invalidation", "max_memory"]);
+        if is_preloaded {
+            let hits = ["primary: hit", "primary, repeatable: hit", "standby: hit", "standby, repeatable: hit"];
+            assert_counted(&report.exact_calls, &hits);
+            assert_counted(&report.changes, &["ledger"]);
+        }
     }
 }

@@ -27,7 +27,7 @@ const DDL_THAT_KEEPS_THE_ANSWER: &[&str] = &[
     "VACUUM (TRUNCATE false) items, cache_log",
 ];
 
-fn apply(run: &Run, connection: &mut Connection, name: &str, statements: &[impl AsRef<str>]) {
+pub fn apply(run: &Run, connection: &mut Connection, name: &str, statements: &[impl AsRef<str>]) {
     if connection.attempt(|client| statements.iter().try_for_each(|sql| client.batch_execute(sql.as_ref()))).is_some() {
         run.record(|report| count(&mut report.changes, name));
     }

@@ -26,7 +26,10 @@ struct Link {
 impl<'a> Connection<'a> {
     /// Faults find their victims by `name`.
     pub fn new(run: &'a Run, role: &str, name: &'static str) -> Self {
-        let mut config = run.server.clone();
+        Self::to(run, run.server.clone(), role, name)
+    }
+
+    pub fn to(run: &'a Run, mut config: postgres::Config, role: &str, name: &'static str) -> Self {
         config.user(role);
         Self { run, config, name, link: None }
     }
