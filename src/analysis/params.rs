@@ -29,12 +29,13 @@ impl Params {
     }
 
     /// As the types that [`Self::resolve`] chose. Raises if a string is not valid for its type.
-    #[inline]
+    #[inline(always)]
     pub fn convert(&self, types: &[Oid]) -> Self {
-        if types.is_empty() {
-            return Self::default();
+        let mut values = Vec::with_capacity(types.len());
+        for (param, type_id) in self.values.iter().zip(types) {
+            values.push(param.convert(*type_id));
         }
-        Self { values: self.values.iter().zip(types).map(|(param, type_id)| param.convert(*type_id)).collect() }
+        Self { values }
     }
 
     /// Rewrites `statement` for these parameters, and says which types they take.

@@ -30,7 +30,7 @@ pub fn append_field(out: &mut SmallVec<impl Array<Item = u8>>, field: Option<&[u
 }
 
 /// With `is_scoped`, the caller's scope stands in for all custom settings.
-#[inline]
+#[inline(always)]
 pub fn append_settings(
     out: &mut SmallVec<impl Array<Item = u8>>,
     names: &[std::ffi::CString],

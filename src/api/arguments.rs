@@ -25,9 +25,13 @@ pub fn request(arguments: Arguments<'_>) -> Request<'_> {
         query: required("query", arguments.text(QUERY)),
         parsed: None,
         params: Params { values: arguments.params(PARAMS) },
-        tags: arguments.texts(TAGS).map_or(Vec::new(), |tags| tags.map(|tag| required("tag", tag)).collect()),
+        tags: if arguments.word(TAGS).is_some() { tags(arguments) } else { Vec::new() },
         scope: arguments.text(SCOPE),
         // The options after `ttl` follow `scope`.
         options: rules::read_options(|place| arguments.word(if place == 0 { TTL } else { SCOPE + place })),
     }
+}
+
+fn tags(arguments: Arguments<'_>) -> Vec<&[u8]> {
+    arguments.texts(TAGS).into_iter().flatten().map(|tag| required("tag", tag)).collect()
 }

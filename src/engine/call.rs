@@ -67,7 +67,9 @@ fn write_name(name: &mut Name, store: &Store, request: &Request, digest: &[u8], 
     name.bytes.extend_from_slice(digest);
     analysis::append_field(&mut name.bytes, Some(request.key));
     analysis::append_field(&mut name.bytes, request.scope);
-    params.values.iter().for_each(|param| analysis::append_field(&mut name.bytes, param.image()));
+    for param in &params.values {
+        analysis::append_field(&mut name.bytes, param.image());
+    }
     analysis::append_settings(&mut name.bytes, settings, *traits, request.scope.is_some());
     seal(store, name);
 }

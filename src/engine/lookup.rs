@@ -64,8 +64,9 @@ pub fn find(
     call.name(target);
     let mut layout = delivery.and_then(|delivery| delivery.layout);
     loop {
-        *found = target.cache.entries().read(&target.name, form, layout, call.began_at).map(Found::new);
-        let Some(found) = found else { return Ok(()) };
+        *found = None;
+        let Some(entry) = target.cache.entries().read(&target.name, form, layout, call.began_at) else { return Ok(()) };
+        let found = found.get_or_insert_with(|| Found::new(entry));
         // Messages cannot be sent a few rows at a time.
         if found.entry.header.layout.is_some() && delivery.is_some_and(|delivery| !delivery.takes(&found.entry)) {
             layout = None;

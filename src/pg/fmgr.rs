@@ -88,7 +88,7 @@ impl<'call> Arguments<'call> {
         self.field(index, Oid::INVALID).map(Field::word)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(self, index: usize) -> Option<&'call [u8]> {
         self.field(index, sys::TEXTOID).map(Field::bytes)
     }
@@ -113,7 +113,8 @@ impl<'call> Arguments<'call> {
     }
 
     /// For a function's only argument of any type, which is looked up once for each place that calls it.
-    #[inline]
+    /// A null row gives no parameters.
+    #[inline(always)]
     pub fn params(self, index: usize) -> Vec<Param> {
         // SAFETY: `fn_extra` is the function's own, and starts as null.
         let kept = unsafe { &mut (*(*self.call).flinfo).fn_extra };
@@ -121,7 +122,10 @@ impl<'call> Arguments<'call> {
             *kept = std::ptr::without_provenance_mut(self.type_of(index).to_u32() as usize);
         }
         let type_id = Oid::from(kept.addr() as u32);
-        Param::from_argument(type_id, self.field(index, type_id))
+        match self.field(index, type_id) {
+            None if type_id == sys::RECORDOID => Vec::new(),
+            value => Param::from_argument(type_id, value),
+        }
     }
 
     pub fn type_of(self, index: usize) -> Oid {

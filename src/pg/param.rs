@@ -59,8 +59,8 @@ impl Param {
         Self { type_id, image }
     }
 
-    /// A function's argument. An anonymous row gives a parameter for each field, a null one gives none,
-    /// and anything else is one. Drivers choose string and integer types by chance, so those are left open.
+    /// A function's argument. An anonymous row gives a parameter for each field, and
+    /// anything else is one. Drivers choose string and integer types by chance, so those are left open.
     #[inline]
     pub fn from_argument(type_id: Oid, value: Option<Field>) -> Vec<Self> {
         let loosely = |type_id: Oid, value: Option<Datum>| {
@@ -73,7 +73,6 @@ impl Param {
             }
         };
         match value.map_or((type_id, None), |field| (field.type_id, Some(field.datum))) {
-            (sys::RECORDOID, None) => Vec::new(),
             (sys::RECORDOID, Some(row)) => {
                 // SAFETY: a row value.
                 let (descriptor, fields) = unsafe { tuple::fields(row) };

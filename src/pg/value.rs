@@ -36,7 +36,7 @@ impl<'a> Value<'a> {
     }
 
     /// In the current memory context.
-    #[inline]
+    #[inline(always)]
     pub(super) fn to_datum(&self) -> Option<Datum> {
         Some(match self {
             Self::Null => return None,

@@ -1,5 +1,6 @@
 //! Copying entries out.
 
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::entry::{Entry, Form, Header, Kind, Layout, Metadata, Name, Summary};
@@ -17,10 +18,17 @@ impl Entries {
         if let Some(entry) = memo::recall(*self, name, form, layout, now) {
             return Some(entry);
         }
-        self.read_shared(name, form, layout)
+        let (header, bytes) = self.read_shared(name, form, layout)?;
+        Some(Entry { header, is_counted: false, bytes })
     }
 
-    fn read_shared(&self, name: &Name, wanted: Form, wanted_layout: Option<Layout>) -> Option<Entry> {
+    #[inline(never)]
+    fn read_shared(
+        &self,
+        name: &Name,
+        wanted: Form,
+        wanted_layout: Option<Layout>,
+    ) -> Option<(Rc<Header>, Rc<Vec<u8>>)> {
         let shard = self.shard(name.hash).shared();
         let node = shard.find(self, name)?;
         let layout = wanted_layout.filter(|layout| node.has_messages_in(self, *layout));
@@ -46,7 +54,7 @@ impl Entries {
         // SAFETY: the shard is locked.
         let pieces = unsafe { body.pieces(self) }.map(|(_, contents)| &contents[std::mem::take(&mut skipped)..]);
         pieces.chain([labels, appendix]).for_each(|piece| bytes.extend_from_slice(piece));
-        Some(Entry { header: header.into(), is_counted: false, bytes: bytes.into() })
+        Some((header.into(), bytes.into()))
     }
 
     pub fn metadata(&self, name: &Name) -> Option<Metadata> {
