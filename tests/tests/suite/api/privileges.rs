@@ -86,7 +86,8 @@ fn default_privileges_do_not_open_the_installation() {
     );
     assert_may_only(&mut cluster.connect_as("anon"), &[]);
 
-    // Whatever is added later is covered too. Conversions of durations are harmless.
+    // Whatever is added later is covered too. Conversions of durations are harmless, and whoever adds a
+    // partition to a tracked table needs the function of its trigger.
     let open_objects = db.value(
         "SELECT pg_describe_object(classid, objid, 0)
          FROM pg_depend
@@ -102,7 +103,7 @@ fn default_privileges_do_not_open_the_installation() {
                     AND proargtypes <> 'cache_duration'::regtype::oid::text::oidvector
                END",
     );
-    assert_eq!(open_objects, "");
+    assert_eq!(open_objects, "function cache_note_write()");
 }
 
 #[test]

@@ -203,8 +203,9 @@ fn a_logical_subscriber_sees_the_first_copy_and_every_applied_change() {
 }
 
 #[test]
-fn a_standby_takes_any_replayed_commit_for_a_write_and_says_so() {
+fn a_standby_counts_only_a_replayed_commit_to_the_table_as_a_write() {
     let (primary, mut writer) = start_with_prepared_transactions();
+    writer.run("CREATE TABLE other (n int)");
     let standby = primary.start_standby();
     standby.wait_for_replay_of(&primary);
     let mut reader = standby.connect();
@@ -212,14 +213,20 @@ fn a_standby_takes_any_replayed_commit_for_a_write_and_says_so() {
     reader.fill(&tracked);
     reader.fill(&renewable);
     let prepared = format!("BEGIN; {CHANGE_T}; PREPARE TRANSACTION 'write'");
-    for write in [CHANGE_T, &prepared, "COMMIT PREPARED 'write'"] {
+    for (write, status) in [
+        (CHANGE_T, Status::Miss),
+        ("INSERT INTO other VALUES (1)", Status::Hit),
+        (&prepared, Status::Hit),
+        ("COMMIT PREPARED 'write'", Status::Miss),
+    ] {
         reader.expect(&overdue(&renewable), Status::Hit);
         writer.run(write);
         standby.wait_for_replay_of(&primary);
         let answer = reader.call_correct(&tracked);
-        assert!(answer.status == Status::Miss && answer.reason.contains("standby"), "{write}: {answer:?}");
+        assert_eq!(answer.status, status, "{write}: {answer:?}");
+        assert!(status == Status::Hit || answer.reason.contains("has been written to"), "{write}: {answer:?}");
         reader.expect(&tracked, Status::Hit);
-        reader.expect_correct(&overdue(&renewable), Status::Miss);
+        reader.expect_correct(&overdue(&renewable), status);
     }
 
     writer.run(&prepared);

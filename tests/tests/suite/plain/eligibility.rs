@@ -21,12 +21,11 @@ fn start_with_outdated_entry() -> (Cluster, Session) {
 }
 
 #[test]
-fn only_transactions_that_take_a_snapshot_for_each_statement_use_the_cache() {
+fn only_transactions_that_take_a_snapshot_for_each_statement_get_an_outdated_entry() {
     let (_cluster, mut db) = start_with_outdated_entry();
     db.run(&format!("PREPARE total AS {HINTED_SUM}"));
     for (mode, status, value) in [
         ("ISOLATION LEVEL READ COMMITTED", Status::Hit, "30"),
-        ("ISOLATION LEVEL REPEATABLE READ", Status::Bypass, "32"),
         ("ISOLATION LEVEL READ UNCOMMITTED", Status::Hit, "30"),
         ("ISOLATION LEVEL SERIALIZABLE", Status::Bypass, "32"),
         ("READ ONLY", Status::Hit, "30"),
@@ -37,6 +36,9 @@ fn only_transactions_that_take_a_snapshot_for_each_statement_use_the_cache() {
         }
         db.run("COMMIT");
     }
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+    assert_eq!(db.fill_plain(HINTED_SUM), "32");
+    assert_eq!(db.expect_plain("EXECUTE total", Status::Hit), "32");
 }
 
 #[test]

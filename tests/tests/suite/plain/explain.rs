@@ -31,11 +31,13 @@ fn explain_shows_the_ordinary_plan_of_what_is_not_cached() {
         ("", "SELECT sum(v) FROM t /* cache: off */"),
         ("", "TABLE t FOR UPDATE"),
         ("SET pg_stampede.enabled = off", PLAIN_SUM),
-        ("RESET ALL; BEGIN ISOLATION LEVEL REPEATABLE READ", PLAIN_SUM),
+        ("RESET ALL; BEGIN ISOLATION LEVEL SERIALIZABLE", PLAIN_SUM),
     ] {
         db.run(setup);
         assert_eq!(explain(&mut db, "VERBOSE", &hinted(query)), explain(&mut db, "VERBOSE", query), "{setup}");
     }
+    db.run("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ");
+    assert!(explain(&mut db, "VERBOSE", &hinted(PLAIN_SUM)).starts_with(NODE));
 }
 
 #[test]
