@@ -1,4 +1,4 @@
-//! Rules and the warm list come through `pg_upgrade`.
+//! Rules, the warm list and tracked columns come through `pg_upgrade`.
 //!
 //! The old server is the one that `OLD_PG_CONFIG` names, or else the one under test.
 
@@ -9,6 +9,7 @@ use std::process::Command;
 use stampede_tests::{Cluster, Installation, SUPERUSER, Session, Status, stdout_of};
 use tempfile::TempDir;
 
+use crate::changes::orders::*;
 use crate::fixtures::*;
 
 /// [`Cluster`] knows only the installation under test.
@@ -69,7 +70,7 @@ impl Drop for OldServer {
 }
 
 #[test]
-fn rules_and_the_warm_list_are_intact_and_in_force_after_pg_upgrade() {
+fn rules_the_warm_list_and_tracked_columns_are_intact_and_in_force_after_pg_upgrade() {
     let mut new = Cluster::builder().preload().without_extension().start();
     let old = OldServer::start(new.connect().holds("SELECT current_setting('data_checksums')::boolean"));
     stdout_of(old.command("createdb").arg("--host").arg(old.directory.path()).args(["-U", SUPERUSER, "shop"]));
@@ -84,11 +85,12 @@ fn rules_and_the_warm_list_are_intact_and_in_force_after_pg_upgrade() {
          INSERT INTO cache_rules (key_prefix, enabled, ttl, jitter)
              VALUES ('warm', true, '1 hour', 0.1), ('unique', false, NULL, NULL)"
     ));
+    db.run(&format!("{CREATE_ORDERS}; {TRACK_ORDERS}"));
     let warm = "'warm', 'SELECT $1 AS size, sum(v) FROM t', params => 'large'::size, tags => '{sales}'";
     old.connect("alice").run(&format!("SELECT cache_keep_warm({warm})"));
-    let user_data = "TABLE cache_rules ORDER BY 1; TABLE cache_warm_list";
+    let user_data = "TABLE cache_rules ORDER BY 1; TABLE cache_warm_list; TABLE cache_tracked ORDER BY 2";
     let before = db.rows(user_data);
-    assert_eq!(before.len(), 3);
+    assert_eq!(before.len(), 5);
 
     old.upgrade_into(&mut new);
 
@@ -102,4 +104,7 @@ fn rules_and_the_warm_list_are_intact_and_in_force_after_pg_upgrade() {
     alice.fill_correct(&sum());
     db.invalidate("'sum'");
     alice.expect_correct(&sum(), Status::Miss);
+
+    let write = |sql: &str| new.connect_to("shop", SUPERUSER).run(sql);
+    assert_follows_with(&mut alice, &total_where("tenant = 1"), &raise(2), &raise(1), write);
 }
