@@ -1,5 +1,6 @@
 //! Invalidation and write tracking, on a primary and on its standbys.
 
+mod generated_tracking;
 mod generated_writes;
 pub mod invalidation;
 mod invalidation_commits;
@@ -14,6 +15,7 @@ mod repetition;
 mod replicated_writes;
 mod standbys;
 mod tracked_columns;
+mod tracked_types;
 mod tracked_values;
 mod write_commits;
 mod write_tracking;

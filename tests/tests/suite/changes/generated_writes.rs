@@ -84,15 +84,15 @@ const SCHEMA_CHANGES: &[&str] = &[
 
 const BEGINNINGS: &[&str] = &["BEGIN", "BEGIN", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ"];
 
-struct Connection {
-    session: Session,
+pub struct Connection {
+    pub session: Session,
     /// `None` outside a transaction.
-    savepoints: Option<usize>,
+    pub savepoints: Option<usize>,
 }
 
 impl Connection {
     /// A statement's value or its SQLSTATE. A failure leaves the transaction as it was.
-    fn attempt(&mut self, statement: &str) -> Result<String, String> {
+    pub fn attempt(&mut self, statement: &str) -> Result<String, String> {
         if self.savepoints.is_some() {
             self.session.run("SAVEPOINT attempt");
         }
