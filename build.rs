@@ -34,6 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .allowlist_recursively(false)
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .prepend_enum_name(false)
+        .wrap_unsafe_ops(true)
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
         .generate()?
         .write_to_file(Path::new(&env::var("OUT_DIR")?).join("server.rs"))?;

@@ -26,10 +26,10 @@ pub(super) fn is_tracking_function(id: Oid) -> bool {
 
 impl TrackedColumn {
     /// From the arguments of its trigger. `None` if the column is gone, or its type can no longer be tracked.
-    pub fn new(table: OpenRelation, arguments: &[Vec<u8>]) -> Option<Self> {
-        let column = table.column(arguments.first()?)?;
+    pub fn new<'a>(table: OpenRelation, mut arguments: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
+        let column = table.column(arguments.next()?)?;
         let base_type = comparison::base_type(column.atttypid);
-        let grain_us = arguments.get(1).and_then(|grain| str::from_utf8(grain).ok()?.parse().ok());
+        let grain_us = arguments.next().and_then(|grain| str::from_utf8(grain).ok()?.parse().ok());
         let method = match grain_us.filter(|grain_us| *grain_us > 0 && comparison::is_moment(base_type)) {
             Some(grain_us) => Method::Slices { base_type, grain_us },
             None => Method::Values(Hasher::new(column.atttypid, column.attcollation)?),
@@ -39,7 +39,7 @@ impl TrackedColumn {
 
     pub(super) fn all_of(table: OpenRelation) -> Vec<Self> {
         let triggers = table.user_triggers().into_iter().filter(|(function, _)| is_tracking_function(*function));
-        triggers.filter_map(|(_, arguments)| Self::new(table, &arguments)).collect()
+        triggers.filter_map(|(_, arguments)| Self::new(table, arguments.iter().map(Vec::as_slice))).collect()
     }
 
     /// `None` stands for a null.

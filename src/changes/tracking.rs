@@ -29,10 +29,7 @@ static WRITES: Local<HashMap<Oid, TableWrites, FixedState>> =
 #[inline]
 pub fn note_write(firing: Firing) {
     let (table, trigger) = (firing.relation(), firing.trigger());
-    let prepare = || {
-        let count = table.user_triggers().iter().filter(|(function, _)| *function == trigger.function()).count();
-        (TrackedColumn::new(table, &trigger.arguments()), count)
-    };
+    let prepare = || (TrackedColumn::new(table, trigger.arguments()), table.count_triggers_of(trigger.function()));
     // SAFETY: this is the function's only use of it.
     let (column, trigger_count) = unsafe { firing.prepared(prepare) };
     // A hash function may be a user's, so it runs before anything is borrowed.

@@ -34,6 +34,14 @@ pub(super) unsafe fn integers(list: *mut sys::List) -> Vec<i32> {
     unsafe { cells(list).iter().map(|cell| cell.int_value).collect() }
 }
 
+/// # Safety
+/// `set` is null or valid, and does not change while the iterator is in use.
+pub(super) unsafe fn members(set: *mut sys::Bitmapset) -> impl Iterator<Item = i32> {
+    // SAFETY: the caller's promise.
+    let next = move |member: &i32| Some(unsafe { sys::bms_next_member(set, *member) }).filter(|next| *next >= 0);
+    std::iter::successors(next(&-1), next)
+}
+
 unsafe fn cells<'a>(list: *mut sys::List) -> &'a [sys::ListCell] {
     // SAFETY: a list that is not empty has `length` cells.
     unsafe { list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements, list.length as usize)) }

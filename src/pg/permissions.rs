@@ -28,8 +28,7 @@ pub fn are_hooked() -> bool {
 pub fn reads(plan: Plan) -> Vec<Read> {
     let read = |(relation, role, columns): (Oid, Oid, *mut sys::Bitmapset)| {
         // SAFETY: null or a set in the plan.
-        let next = |column: &i32| Some(unsafe { sys::bms_next_member(columns, *column) }).filter(|next| *next >= 0);
-        let columns = std::iter::successors(next(&-1), next).map(|column| column as u16).collect();
+        let columns = unsafe { node::members(columns) }.map(|column| column as u16).collect();
         Read { relation, role: if role == Oid::INVALID { xact::user().0 } else { role }, columns }
     };
     // SAFETY: a live plan.

@@ -28,10 +28,14 @@ impl<'a> OpenRelation<'a> {
         }
     }
 
+    pub fn count_triggers_of(self, function: Oid) -> usize {
+        self.triggers().iter().filter(|trigger| trigger.tgfoid == function).count()
+    }
+
     /// The function and the arguments of each trigger whose function is not built in.
     pub fn user_triggers(self) -> Vec<(Oid, Vec<Vec<u8>>)> {
         let added = self.triggers().iter().filter(|trigger| !catalog::is_built_in(trigger.tgfoid));
-        added.map(|trigger| (trigger.tgfoid, Trigger(trigger).arguments())).collect()
+        added.map(|trigger| (trigger.tgfoid, Trigger(trigger).arguments().map(<[u8]>::to_vec).collect())).collect()
     }
 
     pub fn column(self, name: &[u8]) -> Option<sys::FormData_pg_attribute> {
@@ -41,7 +45,7 @@ impl<'a> OpenRelation<'a> {
     }
 }
 
-impl Trigger<'_> {
+impl<'a> Trigger<'a> {
     #[inline]
     pub fn id(self) -> Oid {
         self.0.tgoid
@@ -51,11 +55,9 @@ impl Trigger<'_> {
         self.0.tgfoid
     }
 
-    pub fn arguments(self) -> Vec<Vec<u8>> {
+    pub fn arguments(self) -> impl Iterator<Item = &'a [u8]> {
         // SAFETY: the trigger has so many strings.
-        (0..self.0.tgnargs as usize)
-            .map(|index| unsafe { CStr::from_ptr(*self.0.tgargs.add(index)) }.to_bytes().to_vec())
-            .collect()
+        (0..self.0.tgnargs as usize).map(move |index| unsafe { CStr::from_ptr(*self.0.tgargs.add(index)) }.to_bytes())
     }
 }
 

@@ -100,6 +100,9 @@ impl<'run> Run<'run> {
                         found.fixed_params.extend(node::integers((*(*subquery).subplan).setParam));
                     }
                 }
+                if state.type_ == sys::NodeTag::T_AppendState {
+                    seen.extend(pruned_everywhere(&*pointer.cast(), &found.fixed_params));
+                }
                 if self.plan().is_parallel() || address(state) != address(&unrun) {
                     found.scans.extend(Scan::of(pointer));
                 }
@@ -107,6 +110,23 @@ impl<'run> Run<'run> {
             }
             Some(found)
         }
+    }
+}
+
+/// The children that this process has pruned by values which its parallel workers have too.
+///
+/// # Safety
+/// `append` is part of a running query.
+unsafe fn pruned_everywhere(append: &sys::AppendState, fixed_params: &[i32]) -> Vec<*mut sys::PlanState> {
+    // SAFETY: the caller's promise; the node has so many children.
+    unsafe {
+        let is_known = append.as_prune_state.cast::<raw::PartitionPruneState>().as_ref().is_some_and(|pruning| {
+            let is_fixed = node::members(pruning.execparamids).all(|param| fixed_params.contains(&param));
+            is_fixed && !append.as_valid_subplans.is_null()
+        });
+        let pruned =
+            (0..append.as_nplans).filter(|child| is_known && !sys::bms_is_member(*child, append.as_valid_subplans));
+        pruned.map(|child| *append.appendplans.add(child as usize)).collect()
     }
 }
 

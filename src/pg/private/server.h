@@ -20,6 +20,9 @@ _Static_assert(PG_VERSION_NUM / 10000 == EXPECTED_MAJOR, "the headers are those 
 // bind: GetTempNamespaceState fetch_search_path_array find_inheritance_children AcceptInvalidationMessages
 // bind: get_partition_ancestors
 
+#include "executor/execPartition.h"
+// bind: PartitionPruneState PartitionPruningData PartitionedRelPruningData PartitionPruneContext
+
 #include "executor/executor.h"
 #include "executor/functions.h"
 #include "optimizer/planner.h"

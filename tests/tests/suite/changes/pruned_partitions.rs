@@ -58,7 +58,7 @@ fn writes_to_thousands_of_other_partitions_keep_the_hit() {
     let (cluster, mut db) = start_partitioned(2000);
     let all_others = "UPDATE orders SET amount = amount + 1 WHERE tenant > 1";
     db.run("SET app.tenant = 1");
-    let calls = ["tenant = 1", "tenant = current_setting('app.tenant')::int"].map(total_where);
+    let calls = ["tenant = 1", "tenant = current_setting('app.tenant')::int", "tenant = (SELECT 1)"].map(total_where);
     let old = calls.each_ref().map(|call| db.fill_correct(call));
     cluster.connect().run(all_others);
     for (call, old) in calls.iter().zip(old) {
