@@ -65,6 +65,8 @@ pub enum Fault {
     TooManyWaiters(Text),
     #[error("cache_invalidate takes exactly one of key, prefix, tag and relation")]
     NotOneSelector,
+    #[error("relation with OID {0} does not exist")]
+    NoRelation(u32),
     #[error("cannot keep key \"{0}\" warm")]
     NotWarmable(Text, Text),
     #[error("malformed cache hint at \"{0}\"")]
@@ -95,6 +97,7 @@ impl Fault {
             Self::ColumnCount { .. } | Self::ColumnType { .. } => ERRCODE_DATATYPE_MISMATCH,
             Self::WaitTimeout(_) | Self::TooManyWaiters(_) => ERRCODE_LOCK_NOT_AVAILABLE,
             Self::NotRowTrigger => ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
+            Self::NoRelation(_) => ERRCODE_UNDEFINED_TABLE,
             Self::Unreachable => ERRCODE_OUT_OF_MEMORY,
             Self::NotPreloaded(_) | Self::NotInstalled => ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
         }

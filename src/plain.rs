@@ -19,7 +19,7 @@ pub use defaults::install_hook as install_defaults_hook;
 
 use crate::config;
 use crate::pg::hooks::{self, Planner, standard_ExecutorEnd, standard_ExecutorStart};
-use crate::pg::{clock, error, sys};
+use crate::pg::{Local, clock, error, sys, xact};
 use crate::policy::hint;
 
 struct Previous {
@@ -44,6 +44,17 @@ pub fn install_hooks() {
     plan::register();
 }
 
+/// Each statement of a script is planned with the whole script as its text, which must not be searched each time.
+#[inline(never)]
+fn once_for_message(text: *const c_char, search: impl FnOnce() -> bool) -> bool {
+    static LAST: Local<((*const c_char, i64), bool)> = Local::new(((std::ptr::null(), 0), false));
+    let message = (text, xact::message_timestamp());
+    if LAST.get().0 != message {
+        LAST.set((message, search()));
+    }
+    LAST.get().1
+}
+
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".text.hooks"))]
 unsafe extern "C-unwind" fn on_plan(
     query: *mut sys::Query,
@@ -59,9 +70,10 @@ unsafe extern "C-unwind" fn on_plan(
             return planner(query, text, options, params);
         }
         // The server has just run libc's code, so most statements are spared a page of ours.
-        let may_be_hinted =
+        let search =
             || !libc::strchr(text, b':'.into()).is_null() && hint::may_occur_in(CStr::from_ptr(text).to_bytes());
-        if (is_auto || may_be_hinted())
+        let is_in_script = (*query).stmt_location > 0 && text == sys::debug_query_string;
+        if (is_auto || if is_in_script { once_for_message(text, search) } else { search() })
             && let Some(stand_in) =
                 error::boundary_aside(|| route::instead_of_planning(query, CStr::from_ptr(text), options))
         {

@@ -28,10 +28,12 @@ impl TrackedColumn {
     /// From the arguments of its trigger. `None` if the column is gone, or its type can no longer be tracked.
     pub fn new<'a>(table: OpenRelation, mut arguments: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
         let column = table.column(arguments.next()?)?;
-        let base_type = comparison::base_type(column.atttypid);
         let grain_us = arguments.next().and_then(|grain| str::from_utf8(grain).ok()?.parse().ok());
-        let method = match grain_us.filter(|grain_us| *grain_us > 0 && comparison::is_moment(base_type)) {
-            Some(grain_us) => Method::Slices { base_type, grain_us },
+        let slicing = grain_us
+            .filter(|grain_us| *grain_us > 0)
+            .map(|grain_us| (comparison::base_type(column.atttypid), grain_us));
+        let method = match slicing.filter(|(base_type, _)| comparison::is_moment(*base_type)) {
+            Some((base_type, grain_us)) => Method::Slices { base_type, grain_us },
             None => Method::Values(Hasher::new(column.atttypid, column.attcollation)?),
         };
         Some(Self { number: column.attnum, method })

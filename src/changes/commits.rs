@@ -7,7 +7,7 @@ use super::clocks::{Clocks, Subject};
 use super::prepared::{self, Prepared};
 use super::replay::Replay;
 use super::tracking;
-use super::written::{WrittenRows, WrittenTable};
+use super::written::{Note, WrittenRows, WrittenTable};
 use crate::pg::commit::{self, Handlers, WrittenTables};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Local, Oid, catalog, preload, process, server_state, sys, wal, xact};
@@ -45,7 +45,7 @@ fn primary_position() -> Position {
 
 /// Lists what this transaction has written, with keys as far as `limit` allows, and tells standbys the keys.
 fn announce(tables: WrittenTables, subjects: &mut Vec<Subject>, limit: usize) {
-    let (database, mut note) = (process::database(), Vec::new());
+    let (database, mut note) = (process::database(), Note::new());
     subjects.extend(tables.is_none().then_some(Subject::EVERYTHING));
     subjects.extend(WROTE_WARM_LIST.get().then(|| Subject::table(database, WARM_LIST)));
     // An entry that reads a catalog, or a table that has been dropped, is checked against the catalog's rows.

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
+use super::written::Keys;
 use crate::analysis::TrackedColumn;
 use crate::pg::sys::TransactionId;
 use crate::pg::trigger::Firing;
@@ -33,7 +34,7 @@ pub fn note_write(firing: Firing) {
     // SAFETY: this is the function's only use of it.
     let (column, trigger_count) = unsafe { firing.prepared(prepare) };
     // A hash function may be a user's, so it runs before anything is borrowed.
-    let mut keys = SmallVec::<[u32; 16]>::new();
+    let mut keys = Keys::new();
     column.inspect(|column| {
         firing.values(column.number).for_each(|value| column.for_each_key(value, |key| keys.push(key)))
     });
@@ -53,7 +54,7 @@ pub fn note_write(firing: Firing) {
 /// The keys of all `row_count` rows that this transaction has written in a table. `None` if a trigger has
 /// missed a row, as one that is disabled does.
 #[inline]
-pub fn keys_of(table: Oid, row_count: u64) -> Option<Vec<u32>> {
+pub fn keys_of(table: Oid, row_count: u64) -> Option<Keys> {
     let writes = WRITES.borrow();
     let table = writes.get(&table).filter(|table| table.keys.len() <= KEY_LIMIT)?;
     let mut totals = SmallVec::<[(Oid, u64); 4]>::new();

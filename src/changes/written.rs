@@ -1,5 +1,7 @@
 //! What one transaction has written, and the note that tells standbys its keys.
 
+use smallvec::SmallVec;
+
 use super::clocks::Subject;
 use crate::analysis::hash;
 use crate::pg::Oid;
@@ -9,6 +11,10 @@ fn note_prefix() -> [u8; 4] {
     const FORMAT: i16 = 1;
     (hash((FORMAT, Some(u32::MAX), i64::MAX, "pg_stampede")) as u32).to_ne_bytes()
 }
+
+/// Most transactions write a row or two, and should not have to allocate for that.
+pub type Keys = SmallVec<[u32; 16]>;
+pub type Note = SmallVec<[u8; 128]>;
 
 pub struct WrittenTable {
     pub database: Oid,
@@ -20,7 +26,7 @@ pub enum WrittenRows {
     /// No column of the table is tracked, so no result depends on only some of its rows.
     Untracked,
     Unknown,
-    WithKeys(Vec<u32>),
+    WithKeys(Keys),
 }
 
 impl WrittenTable {
@@ -34,10 +40,9 @@ impl WrittenTable {
     }
 
     /// Adds the table to a note, if its keys are known.
-    pub fn append_to(&self, note: &mut Vec<u8>) {
+    pub fn append_to(&self, note: &mut Note) {
         if let WrittenRows::WithKeys(keys) = &self.rows {
             if note.is_empty() {
-                note.reserve(64);
                 note.extend(note_prefix());
             }
             let head = [self.database.to_u32(), self.storage, keys.len() as u32];

@@ -7,6 +7,7 @@ use super::miss::{self, Miss, Step};
 use super::publish::Computed;
 use super::report::{self, Status, fail};
 use super::{refresh, serve};
+use crate::fault::Fault;
 use crate::pg::output::ClientOutput;
 use crate::pg::{Error, clock, lock, random, watch};
 use crate::policy::refresh::{WORKER_COST_US, backoff_us};
@@ -74,6 +75,14 @@ pub fn read(request: &Request, form: Form, output: Option<ClientOutput>) -> Answ
                 return serve::computed(call, computed, form, lookup::miss_reason(found.as_ref()));
             }
             Step::Uncached(reason) => return serve::uncached(call, form, reason),
+            // A plain statement that has set no limit would not have failed without the cache.
+            Step::TimedOut(Fault::WaitTimeout(_))
+                if request.parsed.is_some()
+                    && call.options.wait_timeout_us.is_none()
+                    && verdict != Some(Verdict::Fallback) =>
+            {
+                return serve::uncached(call, form, Reason::TimedOut);
+            }
             Step::TimedOut(fault) => Some((fault.into_error(), Reason::TimedOut)),
             Step::SharedFailure(failed) => Some((coverable(failed), Reason::Failed)),
             Step::Failed(failed) => {

@@ -90,6 +90,7 @@ impl Session {
     /// Takes effect for others when this transaction commits, or at once on a standby.
     pub fn invalidate(&self, selector: Label, is_soft: bool) {
         let selectors = match selector {
+            Label::Relation(id) if catalog::relation(id).is_none() => Fault::NoRelation(id.to_u32()).raise(),
             // A write through a parent may have reached any of its children.
             Label::Relation(parent) => catalog::family(parent).into_iter().map(Label::Relation).collect(),
             _ => vec![selector],

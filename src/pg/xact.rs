@@ -103,6 +103,12 @@ pub fn started_at_us() -> i64 {
     clock::from_timestamp(unsafe { sys::GetCurrentTransactionStartTimestamp() })
 }
 
+/// When the client's current message arrived.
+pub fn message_timestamp() -> sys::TimestampTz {
+    // SAFETY: no preconditions.
+    unsafe { sys::GetCurrentStatementStartTimestamp() }
+}
+
 /// Whether this transaction began with an earlier statement.
 pub fn has_run_statements() -> bool {
     // SAFETY: no preconditions.

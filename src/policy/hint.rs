@@ -19,7 +19,7 @@ pub struct Malformed(pub Vec<u8>);
 
 /// What follows `cache:` at the start of a comment's text.
 fn after_marker(comment: &[u8]) -> Option<&[u8]> {
-    let start = comment.iter().position(|byte| !byte.is_ascii_whitespace() && *byte != b'*')?;
+    let start = comment.iter().position(|byte| !byte.is_ascii_whitespace() && !matches!(byte, b'*' | b'+' | b'-'))?;
     let (word, rest) = comment[start..].split_at_checked(MARKER.len())?;
     let body = rest.trim_ascii_start().strip_prefix(b":").filter(|_| word.eq_ignore_ascii_case(MARKER))?;
     // As in `/** cache: off **/`.
@@ -147,15 +147,26 @@ impl Hint {
             b"key" => self.key = Some(word(value)?),
             b"scope" => self.scope = Some(word(value)?),
             b"tags" | b"tag" => {
-                let list = value.strip_prefix(b"{").and_then(|list| list.strip_suffix(b"}")).unwrap_or(value);
+                let list = if let [b'{', list @ .., b'}'] | [b'[', list @ .., b']'] = value { list } else { value };
+                let is_bare = !is_quoted && list.len() == value.len();
                 for tag in list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|tag| !tag.is_empty()) {
-                    self.tags.push(word(tag)?);
+                    self.tags.push(match tag {
+                        [b'"', inside @ .., b'"'] | [b'\'', inside @ .., b'\''] => inside.to_vec(),
+                        // It could be the switch, and so could a quote that a comma has cut off.
+                        _ if is_bare && tag.len() < list.len() && tag.eq_ignore_ascii_case(b"off") => return None,
+                        [b'"' | b'\'', ..] | [.., b'"' | b'\''] if !is_quoted => return None,
+                        _ => word(tag)?,
+                    });
                 }
             }
             _ => {
                 let (index, kind) = option(name)?;
                 let text = str::from_utf8(value).ok();
                 let setting = match kind {
+                    // PostgreSQL reads `1,5h` as a day and five hours.
+                    Kind::Duration if value.windows(3).any(|part| matches!(part, [b'0'..=b'9', b',', b'0'..=b'9'])) => {
+                        return None;
+                    }
                     Kind::Duration => Setting::Duration(duration_us(value)?),
                     Kind::Count => Setting::Count(text?.parse().ok()?),
                     Kind::Factor => Setting::Factor(text?.parse().ok()?),
@@ -197,6 +208,8 @@ mod tests {
             "/*cache:ttl='5 min',key=\"sales\",tags={a,b},invalidate_on_write*/",
             "/* other */ -- CACHE : TTL = 5 min ; Key = sales ; tags = a, b ; Invalidate-On-Write=On\r\n",
             "/** cache: ttl=5min\n\tkey=sales **/ /* /* nested */ */ /* cache: tags=a tags=b invalidate_on_write */",
+            "/*+ cache: ttl=5min key=sales tags={\"a\",\"b\"} invalidate_on_write */",
+            "--- cache: ttl=5min key=sales tags=[a, 'b'] invalidate_on_write",
         ] {
             assert!(may_occur_in(gap.as_bytes()));
             let hint = find(gap).expect(gap).expect(gap);
@@ -215,7 +228,18 @@ mod tests {
 
     #[test]
     fn names_the_part_that_is_malformed() {
-        for part in ["tll=5min", "ttl=soon", "jitter=2", "beta=NaN", "max_waiters=-1", "key=a b", "key='a", "please"] {
+        for part in [
+            "tll=5min",
+            "ttl=soon",
+            "jitter=2",
+            "beta=NaN",
+            "max_waiters=-1",
+            "key=a b",
+            "key='a",
+            "please",
+            "tags=a, off",
+            "tags={\"a,b\"}",
+        ] {
             let outcome = find(&format!("/* cache: beta=1; {part} */")).expect(part).err();
             assert!(outcome.is_some_and(|Malformed(found)| found.ends_with(part.as_bytes())), "{part}");
         }

@@ -69,11 +69,20 @@ impl<'run> Run<'run> {
                     _ => {}
                 }
             }
-            let entries = (1..).zip(node::pointers::<sys::RangeTblEntry>(planned.rtable));
-            entries
-                .filter(|(index, entry)| (**entry).relid != Oid::INVALID && !used.contains(index))
-                .map(|(_, entry)| (*entry).relid)
-                .collect()
+            let entries: Vec<_> = node::pointers::<sys::RangeTblEntry>(planned.rtable).map(|entry| &*entry).collect();
+            let has_outer_join = entries
+                .iter()
+                .any(|entry| entry.rtekind == sys::RTEKind::RTE_JOIN && entry.jointype != sys::JoinType::JOIN_INNER);
+            // With no join to remove and no constraint to refute, only its bounds can have ruled out a partitioned table.
+            let is_pruned = |entry: &sys::RangeTblEntry| {
+                entry.relkind as u8 == sys::RELKIND_PARTITIONED_TABLE
+                    && !has_outer_join
+                    && entries.iter().filter(|other| other.relid == entry.relid).count() == 1
+                    && catalog::relation(entry.relid).is_some_and(|table| table.relchecks == 0)
+            };
+            let unused =
+                (1..).zip(&entries).filter(|(index, entry)| entry.relid != Oid::INVALID && !used.contains(index));
+            unused.filter(|(_, entry)| !is_pruned(entry)).map(|(_, entry)| entry.relid).collect()
         }
     }
 

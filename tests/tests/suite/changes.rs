@@ -17,5 +17,6 @@ mod standbys;
 mod tracked_columns;
 mod tracked_types;
 mod tracked_values;
+mod unscanned_tables;
 mod write_commits;
 mod write_tracking;

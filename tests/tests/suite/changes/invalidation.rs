@@ -93,6 +93,7 @@ fn a_relation_reaches_whatever_read_it() {
     ];
     assert_reaches(&mut db, &calls, "relation => 't'", &["direct", "view", "subquery", "function"]);
     assert_reaches(&mut db, &calls, "relation => 'other'", &["subquery", "other"]);
+    db.fails("SELECT cache_invalidate(relation => 0)", "42P01");
     assert_reaches(&mut db, &calls, "relation => 'over_t'", &["view"]);
 }
 

@@ -127,3 +127,53 @@ fn serializable_runs_the_query_itself() {
         db.holds("SELECT EXISTS (SELECT FROM pg_locks WHERE mode = 'SIReadLock' AND relation = 'orders'::regclass)")
     );
 }
+
+#[test]
+fn a_hit_that_waits_for_a_migration_is_judged_after_it() {
+    let (cluster, mut db) = start_tracking();
+    let call = total_where("tenant = 1");
+    for migration in ["ALTER TABLE orders ENABLE ROW LEVEL SECURITY", "TRUNCATE orders"] {
+        let mut alice = cluster.connect_as("alice");
+        db.run("ALTER TABLE orders DISABLE ROW LEVEL SECURITY");
+        let old = alice.fill_correct(&call);
+        db.run(&format!("BEGIN; {migration}"));
+        alice.run(BEGIN);
+        assert_eq!(alice.value(&format!("SELECT cache_peek({}) IS NULL", call.arguments())), "t");
+        let waiting = alice.start_call(&call).wait_until_blocked(&mut cluster.connect());
+        db.run("COMMIT");
+        let (mut alice, answer) = waiting.finish_and_reuse();
+        assert_eq!(answer.value, alice.direct(&call));
+        assert_ne!(answer.value, old);
+    }
+}
+
+#[test]
+fn a_call_locks_the_views_and_partitions_that_the_query_does_and_no_others() {
+    let (cluster, mut db) = start_tracking();
+    db.run(
+        "CREATE TABLE p (k int) PARTITION BY LIST (k); CREATE VIEW w AS TABLE p; SET lock_timeout = 1;
+         CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2)",
+    );
+    for status in [Status::Miss, Status::Hit] {
+        let mut reader = take_snapshot(&cluster);
+        reader.expect(&exact_query("SELECT count(*) FROM w WHERE k = 1"), status);
+        db.fails("DROP VIEW w", LOCK_NOT_AVAILABLE);
+        db.fails("TRUNCATE p1", LOCK_NOT_AVAILABLE);
+        db.run("BEGIN; LOCK p2; ROLLBACK");
+        reader.run("COMMIT");
+    }
+}
+
+#[test]
+fn an_imported_snapshot_from_before_a_rewrite_shares_nothing() {
+    let (cluster, mut db) = start_tracking();
+    let (mut exporter, mut importer) = (take_snapshot(&cluster), cluster.connect());
+    let snapshot = exporter.value("SELECT pg_export_snapshot()");
+    db.run("ALTER TABLE orders ALTER amount TYPE bigint");
+    let [stored, new] = ["tenant = 1", "tenant = 2"].map(total_where);
+    importer.fill_correct(&stored);
+    importer.run(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{snapshot}'"));
+    importer.expect_correct(&stored, Status::Bypass);
+    importer.expect_correct(&new, Status::Bypass);
+    db.fill_correct(&new);
+}

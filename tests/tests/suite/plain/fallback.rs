@@ -67,3 +67,17 @@ fn the_sandbox_does_not_show() {
     assert_eq!(db.value("SELECT as_alice() /* cache: ttl=1h */"), "alice");
     assert_eq!(db.value("SELECT current_setting('transaction_read_only') /* cache: ttl=1h */"), "off");
 }
+
+#[test]
+fn a_waiter_that_has_set_no_timeout_runs_by_itself_in_the_end() {
+    let (cluster, mut db, probe) =
+        start_probed_with(Cluster::builder().preload().setting("pg_stampede.refresh_timeout", "50ms"));
+    let (statement, mut gate) = ("SELECT probe() /* cache: ttl=1h */", probe.close_gate(&cluster));
+    let leader = cluster.connect().start(statement);
+    gate.wait_for_arrivals(1);
+    let waiter = cluster.connect().start(statement);
+    gate.wait_for_arrivals(2);
+    gate.open();
+    assert_eq!(waiter.finish(), leader.finish());
+    assert_eq!(db.integer("SELECT computations FROM cache_stats"), 1);
+}

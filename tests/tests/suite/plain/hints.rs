@@ -214,7 +214,18 @@ fn concurrent_statements_share_a_computation_and_may_limit_their_wait() {
 fn a_malformed_hint_warns_once_and_the_statement_runs_uncached() {
     let (_cluster, mut db) = start_preloaded();
     db.run(CACHE_EVERYTHING);
-    for mistake in ["tll=5min", "ttl=soon", "ttl=-1", "ttl=", "jitter=2", "beta=NaN", "key='open", "please"] {
+    for mistake in [
+        "tll=5min",
+        "ttl=soon",
+        "ttl=-1",
+        "ttl=",
+        "jitter=2",
+        "beta=NaN",
+        "key='open",
+        "please",
+        "ttl=1,5h",
+        "tags=a, off",
+    ] {
         assert_eq!(db.expect_uncached(&with_hint(PLAIN_SUM, mistake)), ["30"; 3]);
         let warnings = db.take_notices();
         assert_eq!(warnings.len(), 3, "{mistake}: {warnings:?}");
