@@ -32,7 +32,7 @@ mod shard;
 mod sightings;
 mod space;
 mod statistics;
-#[cfg(feature = "test_hooks")]
+#[cfg(any(test, feature = "test_hooks"))]
 mod validate;
 mod waiting;
 

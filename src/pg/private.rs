@@ -13,7 +13,15 @@ pub mod table_stats;
 pub mod wal;
 
 /// The declarations that `build.rs` makes from `server.h`. Errors jump out of these calls unguarded.
-#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, improper_ctypes, clippy::all)]
+#[allow(
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    dead_code,
+    improper_ctypes,
+    clippy::all,
+    clippy::undocumented_unsafe_blocks
+)]
 pub mod raw {
     pub use libc::sigset_t;
     use pgrx::pg_sys::*;

@@ -154,7 +154,7 @@ impl Chains {
         old
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub fn validate(&self, store: &Store) {
         let mut found = 0;
         for (pointer, link) in self.all(store, 0) {

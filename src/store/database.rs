@@ -203,7 +203,7 @@ impl Store {
         true
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub(super) fn database_bytes(&self) -> usize {
         self.shared.databases.shared().iter(self).count() * size_of::<Database>()
     }

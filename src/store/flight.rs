@@ -255,7 +255,7 @@ impl Flights {
         self.shared.vacancy.wake_one();
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub(super) fn bytes(&self) -> usize {
         let size = |(_, record): (Pointer, &Record)| Record::size_with(record.part_lens);
         self.shared.flights.0.shared().iter(self).map(size).sum()

@@ -120,7 +120,7 @@ impl Jobs {
         released.into_iter().for_each(|job| unsafe { job.free(self.0) });
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub(super) fn bytes(&self) -> usize {
         self.0.shared.jobs.shared().slots.iter().map(|slot| slot.job.footprint()).sum()
     }

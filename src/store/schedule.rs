@@ -92,7 +92,7 @@ impl Schedule {
         }
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub(super) fn bytes(self) -> usize {
         let table = self.0.shared.schedule.shared();
         (0..BUCKETS)

@@ -99,7 +99,7 @@ impl Store {
         eviction::rank(node.metadata().basis.timing.delta_us, node.size(), hits + 1, idleness)
     }
 
-    #[cfg(feature = "test_hooks")]
+    #[cfg(any(test, feature = "test_hooks"))]
     pub(super) fn used_bytes(&self) -> usize {
         self.shared.space.used.load(Relaxed)
     }
