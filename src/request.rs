@@ -7,7 +7,7 @@ use crate::fault::Fault;
 use crate::policy::options::{OPTIONS, PartialOptions};
 
 const HANDLE_BYTES: usize = 1024;
-const TAG_LIMIT: usize = 256;
+pub const TAG_LIMIT: usize = 256;
 /// A function takes a request as this many arguments: key, query, params, tags, scope and the options.
 pub const ARGUMENT_COUNT: usize = 5 + OPTIONS.len();
 

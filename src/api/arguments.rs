@@ -3,7 +3,7 @@
 use crate::analysis::Params;
 use crate::fault::Fault;
 use crate::pg::fmgr::Arguments;
-use crate::request::Request;
+use crate::request::{Request, TAG_LIMIT};
 use crate::rules;
 
 const KEY: usize = 0;
@@ -33,5 +33,6 @@ pub fn request(arguments: Arguments<'_>) -> Request<'_> {
 }
 
 fn tags(arguments: Arguments<'_>) -> Vec<&[u8]> {
-    arguments.texts(TAGS).into_iter().flatten().map(|tag| required("tag", tag)).collect()
+    // One more than the limit is enough to be refused.
+    arguments.texts(TAGS).into_iter().flatten().take(TAG_LIMIT + 1).map(|tag| required("tag", tag)).collect()
 }
