@@ -246,6 +246,7 @@ impl Collector {
         let arguments = call.and_then(|call| {
             call.get::<sys::FuncExpr>().map_or_else(|| call.get::<sys::OpExpr>()?.arguments(), |call| call.arguments())
         });
+        self.mark(Traits::SQL_FUNCTION);
         let types: Vec<Oid> = node::items(arguments).map(Node::expression_type).collect();
         if !self.follow_here((function.oid, types, columns)) {
             return true;

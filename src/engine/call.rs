@@ -9,7 +9,7 @@ use crate::analysis::{self, Analysis, Analyzed, Footprint, Params};
 use crate::changes::{self, Commits, Server};
 use crate::config;
 use crate::fault::Fault;
-use crate::pg::{Error, Oid, catalog, datum, lock, snapshot, sys, xact};
+use crate::pg::{Error, Oid, catalog, datum, dsa, lock, snapshot, sys, xact};
 use crate::policy::options::Options;
 use crate::request::Request;
 use crate::store::{Cache, Label, Name, Store};
@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
         if options.invalidate_on_write && Commits::get().is_none() {
             Fault::NotPreloaded("invalidate_on_write").raise();
         }
-        let cache = session.cache();
+        let cache = if dsa::has_lost_segment() { None } else { session.cache() };
         // An entry for this very text shows what its analysis came to.
         let is_proven = |Analyzed { analysis, digest }: &Analyzed| {
             let metadata = cache.and_then(|cache| {

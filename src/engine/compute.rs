@@ -13,7 +13,7 @@ use crate::pg::executor::{Execution, Plan};
 use crate::pg::memory::Arena;
 use crate::pg::reports::{self, Reports};
 use crate::pg::subxact::{self, Effects};
-use crate::pg::{Error, clock, datum, events, process, random, snapshot, sys, watch, xact};
+use crate::pg::{Error, clock, compat, datum, events, process, random, snapshot, sys, watch, xact};
 use crate::result::{Builder, Overflow, Rows};
 use crate::stepping::step;
 use crate::store::{Label, Name};
@@ -151,6 +151,10 @@ pub fn run(call: &Call, purpose: Purpose) -> (Result<Output, Error>, Provenance)
     let is_opaque = basis.traits.contains(Traits::OPAQUE);
     if is_opaque || basis.traits.contains(Traits::DOMAIN_CHECK) {
         watch::forget_domain_checks();
+    }
+    // A plan that a function has kept goes by what its names meant when it was made.
+    if compat::KEEPS_SQL_FUNCTION_PLANS && basis.traits.contains(Traits::SQL_FUNCTION) && purpose.name.is_some() {
+        events::forget_plans();
     }
     let watched = || {
         if !is_in_place {

@@ -221,6 +221,9 @@ pub fn is_json_constructor(_tag: sys::NodeTag) -> bool {
 /// The column of `pg_auth_members` that holds the granted role.
 pub const GRANTED_ROLE_COLUMN: u32 = if cfg!(feature = "pg15") { 1 } else { 2 };
 
+/// Whether the plans of a SQL function outlast the statement that called it.
+pub const KEEPS_SQL_FUNCTION_PLANS: bool = cfg!(feature = "pg18");
+
 pub type SignalHandler = unsafe extern "C-unwind" fn(c_int);
 
 /// # Safety

@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 
-use super::{compat, error, ffi, memory, server_state, sys};
+use pgrx::PgSqlErrorCode;
+
+use super::{Error, Local, compat, error, ffi, memory, server_state, sys};
 
 /// A place in the area, the same in every process. Zero is null.
 pub type Pointer = sys::dsa_pointer;
@@ -29,6 +31,23 @@ fn with_anchor<T>(name: &CStr, act: impl FnOnce(&mut Anchor) -> T) -> T {
         }
         act(&mut *anchor)
     }
+}
+
+static HAS_LOST_SEGMENT: Local<bool> = Local::new(false);
+
+/// Whether there is a segment that this process can never map. In later majors, one failure leaves it so.
+#[inline]
+pub fn has_lost_segment() -> bool {
+    HAS_LOST_SEGMENT.get()
+}
+
+#[cold]
+fn fail_to_map(error: Error) -> ! {
+    if error.is(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR) {
+        HAS_LOST_SEGMENT.set(true);
+        error::out_of_memory();
+    }
+    error.raise()
 }
 
 pub struct Area {
@@ -91,7 +110,8 @@ impl Area {
     #[inline]
     pub unsafe fn address<T>(&self, pointer: Pointer) -> *mut T {
         // SAFETY: the caller's promise.
-        unsafe { ffi::dsa_get_address(self.area, pointer).cast() }
+        error::catch(|| unsafe { ffi::dsa_get_address(self.area, pointer).cast() })
+            .unwrap_or_else(|error| fail_to_map(error))
     }
 
     pub fn set_limit(&self, bytes: usize) {

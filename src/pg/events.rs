@@ -61,6 +61,11 @@ pub fn hear_functions() {
     });
 }
 
+pub fn forget_plans() {
+    // SAFETY: only marks plans as out of date, as any invalidation message may.
+    unsafe { sys::ResetPlanCache() }
+}
+
 /// Runs `body` so that the listener hears of every statement in the functions that it calls.
 pub fn exposing_functions<T>(body: impl FnOnce() -> T) -> T {
     struct Restore(bool);
@@ -70,10 +75,6 @@ pub fn exposing_functions<T>(body: impl FnOnce() -> T) -> T {
             // The serial plans must not stay in use.
             forget_plans();
         }
-    }
-    fn forget_plans() {
-        // SAFETY: only marks plans as out of date, as any invalidation message may.
-        unsafe { sys::ResetPlanCache() }
     }
     hear_functions();
     // A plan that a function has kept would run without being analyzed again.

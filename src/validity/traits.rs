@@ -45,6 +45,7 @@ bitflags::bitflags! {
         const DOMAIN_CHECK = 1 << 19;
         /// Reads a system catalog as a table.
         const CATALOG = 1 << 20;
+        const SQL_FUNCTION = 1 << 21;
     }
 }
 

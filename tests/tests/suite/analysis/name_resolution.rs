@@ -142,3 +142,17 @@ fn a_default_and_an_aggregate_are_followed_under_each_path_that_uses_them() {
         }
     }
 }
+
+#[test]
+fn a_plan_that_a_sql_function_has_kept_does_not_reach_other_connections() {
+    let (cluster, mut db) = start();
+    db.run(
+        "CREATE TYPE first AS ENUM ('one'); CREATE TYPE second AS ENUM ('two');
+         CREATE FUNCTION label() RETURNS text STABLE LANGUAGE sql AS 'SELECT; SELECT enum_first(NULL::first)::text'",
+    );
+    let call = Call::new("label", "SELECT label()");
+    let old = db.fill_correct(&call);
+    cluster.connect().run("ALTER TYPE first RENAME TO former; ALTER TYPE second RENAME TO first");
+    db.call(&call);
+    assert_ne!(cluster.connect().expect_correct(&call, Status::Hit), old);
+}

@@ -116,7 +116,7 @@ fn a_range_is_not_read_in_a_time_zone_that_was_set_after_the_scan() {
 fn a_function_that_the_query_never_reached_is_not_run_to_find_keys() {
     let (_cluster, mut db) = start_tracking();
     db.run(
-        "CREATE SEQUENCE calls;
+        "CREATE SEQUENCE calls; SET plan_cache_mode = force_generic_plan;
          CREATE FUNCTION counted(n int) RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('calls'); RETURN n; END $$;
          CREATE FUNCTION refunds(n int) RETURNS bigint STABLE LANGUAGE sql
              AS 'SELECT count(*) FROM orders WHERE amount < 0 AND tenant = counted(n)'",
