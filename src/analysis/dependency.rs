@@ -24,7 +24,7 @@ pub struct Parts(u32, u32, &'static CStr);
 const RULES: Parts = Parts(2618, 2693, c"ev_class");
 const POLICIES: Parts = Parts(3256, 3258, c"polrelid");
 const TRIGGERS: Parts = Parts(2620, 2701, c"tgrelid");
-const TABLE_CONSTRAINTS: Parts = Parts(2606, 2665, c"conrelid");
+pub const TABLE_CONSTRAINTS: Parts = Parts(2606, 2665, c"conrelid");
 const INDEXES: Parts = Parts(2610, 2678, c"indrelid");
 const CHILDREN: Parts = Parts(2611, 2187, c"inhparent");
 const FOREIGN_OPTIONS: Parts = Parts(3118, 3119, c"ftrelid");

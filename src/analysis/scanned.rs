@@ -6,8 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::conditions::{Conditions, KEY_LIMIT};
+use super::dependency::TABLE_CONSTRAINTS;
 use super::tracked::TrackedColumn;
 use crate::pg::executor::Plan;
+use crate::pg::memory::Arena;
 use crate::pg::scans::Run;
 use crate::pg::{Oid, catalog, reports, subxact, xact};
 use crate::validity::Rows;
@@ -45,9 +47,22 @@ pub fn rows_read(run: Run, Scrutiny { reads_conditions, may_call }: Scrutiny) ->
     let keys = keys.into_iter().flatten().chain(std::iter::repeat(None));
     // The constraints of a tracked table are followed, so a table that is scanned elsewhere in the plan is safe.
     let scanned: HashSet<Oid> = run.scans.iter().map(|scan| scan.relation.id()).collect();
-    left_out.retain(|id| !scanned.contains(id));
+    left_out.retain(|id| !scanned.contains(id) || has_check_by_user_function(*id));
     let whole = left_out.into_iter().flat_map(catalog::family).map(|id| (id, None));
     Some(run.scans.iter().map(|scan| scan.relation.id()).zip(keys).chain(whole).collect())
+}
+
+/// Such a function can be replaced without a change to the constraint.
+fn has_check_by_user_function(table: Oid) -> bool {
+    let (arena, mut pending) = (Arena::new(), Vec::new());
+    TABLE_CONSTRAINTS.of(table, |row| pending.extend(row.tree(&arena, c"conbin")));
+    while let Some(node) = pending.pop() {
+        if !node.functions().into_iter().all(catalog::is_built_in) {
+            return true;
+        }
+        node.append_children(&mut pending);
+    }
+    false
 }
 
 #[derive(Default)]

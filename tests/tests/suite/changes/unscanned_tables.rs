@@ -41,6 +41,13 @@ fn a_table_that_the_planner_left_out_counts_once_its_reason_is_gone() {
             "ALTER TABLE small DROP CONSTRAINT is_small",
             "INSERT INTO small VALUES (15)",
         ),
+        (
+            "CREATE FUNCTION top() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 10';
+             CREATE TABLE e (k int CHECK (k < top())); SELECT cache_track('e', 'k'); SET constraint_exclusion = on",
+            "SELECT (SELECT count(*) FROM e WHERE k = 1) + (SELECT count(*) FROM e WHERE k = 15) AS n",
+            "CREATE OR REPLACE FUNCTION top() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 20'",
+            "INSERT INTO e VALUES (15)",
+        ),
     ];
     let (cluster, mut db) = start_tracking();
     for (setup, query, change, write) in cases {
